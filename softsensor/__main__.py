@@ -1,0 +1,5 @@
+"""`python -m softsensor`."""
+
+from softsensor.cli import main
+
+main()

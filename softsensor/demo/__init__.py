@@ -1,0 +1,1 @@
+"""The simulated plant, embedded broker, file player and live view."""

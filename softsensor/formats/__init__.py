@@ -1,0 +1,1 @@
+"""Tables, messages, configuration and model files, to and from the sensor's types."""

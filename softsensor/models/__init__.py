@@ -1,0 +1,1 @@
+"""KELM, ELM, the ensemble and their tuning: arrays in, arrays out."""

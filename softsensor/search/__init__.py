@@ -1,0 +1,1 @@
+"""Aquila and NSDE, as ask/tell optimisers over a batch evaluator."""

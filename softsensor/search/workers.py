@@ -1,0 +1,39 @@
+"""Where candidates are evaluated: the seam between a search and Ray."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from typing import Protocol, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class Workers(Protocol):
+    """Runs one objective on many tasks.
+
+    The search cuts a generation into tasks without regard to the number of workers, and each task
+    runs on one BLAS thread, so a seed gives the same result wherever it is evaluated.
+    """
+
+    def share(
+        self, objective: Callable[[Task], Result]
+    ) -> AbstractContextManager[Callable[[Sequence[Task]], list[Result]]]:
+        """Hand the objective, with the data it holds, to each worker once. Yields its `map`."""
+
+
+class InProcess:
+    """Workers that are this process's threads."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = threads or min(os.cpu_count() or 1, 8)
+
+    @contextmanager
+    def share(
+        self, objective: Callable[[Task], Result]
+    ) -> Iterator[Callable[[Sequence[Task]], list[Result]]]:
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.threads) as pool:
+            yield lambda tasks: list(pool.map(objective, tasks))

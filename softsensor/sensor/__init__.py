@@ -1,0 +1,1 @@
+"""One soft sensor, with no I/O and no clock."""

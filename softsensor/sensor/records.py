@@ -1,0 +1,216 @@
+"""What goes into a sensor and what comes out. Times are seconds since 1970, in UTC."""
+
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+
+import numpy as np
+
+from softsensor.arrays import Codes, Floats, Ints
+
+SILENT = np.nan
+"""In a row: the tag said nothing, so it may just not have changed."""
+BAD = np.inf
+"""In a reading or a row: the tag had a bad status, or something that is not a number."""
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Single readings, in the order they came."""
+
+    times: Floats  # (n,)
+    columns: Ints  # (n,) positions in `SensorSettings.columns`
+    values: Floats  # (n,) finite or BAD
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Readings of all of a sensor's tags, at rising times."""
+
+    times: Floats  # (n,)
+    values: Floats  # (n, tags) finite, SILENT or BAD
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, part: slice) -> "Rows":
+        return Rows(self.times[part], self.values[part])
+
+
+@dataclass(frozen=True)
+class LabResult:
+    """The lab's word on one sample. A later word on the same sample replaces it."""
+
+    sampled: float
+    known: float  # it is used from the first row at or after this time
+    value: float | None  # None withdraws the result
+    censored: bool = False  # the value is a detection limit, as in `<0.05`
+
+
+class Quality(IntEnum):
+    GOOD = 0
+    UNCERTAIN = 1
+    BAD = 2
+
+
+class Fault(IntEnum):
+    """Why an input's reading was not used. In lower case, it is also a reason."""
+
+    NONE = 0
+    MISSING = 1
+    RANGE = 2
+    SPIKE = 3
+    FROZEN = 4
+    STALE = 5
+    OFF = 6
+
+
+class Reason(StrEnum):
+    """Why an estimate is not good. A reason that concerns one tag is written `reason:tag`."""
+
+    NO_MODEL = "collecting"
+    PLANT_DOWN = "plant_down"
+    INPUTS_LOST = "inputs_lost"
+    STREAM_SILENT = "stream_silent"
+    UNFAMILIAR = "unfamiliar"
+    LAB_OVERDUE = "lab_overdue"
+    LAB_SUSPECT = "lab_suspect"
+    LAB_DISAGREES = "lab_disagrees"
+    LOSING = "losing_to_last_lab"
+    RESTARTED = "restarted"
+    LIMITED = "limited"
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One estimate for each scored row. The numbers of a bad estimate are NaN."""
+
+    times: Floats
+    valid_until: Floats
+    estimate: Floats
+    lower: Floats
+    upper: Floats
+    quality: Codes
+    reasons: list[tuple[str, ...]]
+    model: Ints  # the champion's version, or 0 before there is one
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+
+class LabState(StrEnum):
+    ACCEPTED = "accepted"  # learned from
+    SUSPECT = "suspect"  # may be mistyped, so it waits for later results or the user
+    WITHDRAWN = "withdrawn"
+    CENSORED = "censored"  # beyond a detection limit
+    REPEAT = "repeat"  # an analyser holding its value between cycles
+    UNUSABLE = "unusable"  # sampled in a stop, an excluded period or a gap in the inputs
+
+
+@dataclass(frozen=True)
+class LabEntry:
+    """A line of the ledger: a lab result, and what was published when its sample was taken."""
+
+    sampled: float
+    known: float
+    value: float | None
+    state: LabState
+    estimate: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    last_lab: float | None = None  # what holding the last lab value would have said
+    model: int = 0
+
+
+class Outcome(StrEnum):
+    PROMOTED = "promoted"
+    REJECTED = "rejected"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    WAITING = "waiting"  # won, and waits for approval
+    ROLLED_BACK = "rolled_back"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What became of a retraining or a command about models, and on what evidence."""
+
+    time: float  # the sensor's clock
+    outcome: Outcome
+    trigger: str  # first, schedule, drift, request, user or watch
+    reason: str
+    champion: int  # the version in service afterwards
+    model: int | None = None  # the version that was judged
+    window: tuple[float, float] | None = None  # its first and last sampling times
+    lab_results: int = 0
+    settings: dict[str, str] | None = None
+    seed: int | None = None
+    compared: int = 0  # lab results that it was not tuned on
+    champion_rmse: float | None = None
+    challenger_rmse: float | None = None
+
+
+@dataclass(frozen=True)
+class TagInsight:
+    """What a model learned about one input."""
+
+    importance: float  # the inputs' shares sum to 1
+    gain: float  # change in the target for a lasting unit rise in the tag
+    dead_time: float
+    span: float
+
+
+@dataclass(frozen=True)
+class Status:
+    """A sensor's condition. Whatever is not known is None."""
+
+    time: float | None  # of the latest row
+    period: float | None
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+    quality: Quality | None
+    reasons: tuple[str, ...]
+    running: bool | None
+    estimates: dict[str, int]  # counts by quality, over the sensor's life
+    retrains: dict[str, int]  # counts by outcome, likewise
+    lab_results: int
+    suspect_lab_results: int
+    last_lab: float | None
+    last_lab_time: float | None
+    lab_overdue: bool
+    rmse: float | None  # this and the next five: over recent lab results
+    mae: float | None
+    bias: float | None
+    hit_rate: float | None
+    coverage: float | None
+    last_lab_rmse: float | None
+    drift: dict[str, float]  # by tag; 1 is the alarm level
+    residual_drift: float | None  # 1 is the alarm level
+    faults: dict[str, Fault]  # by tag, in the latest row
+    model: int | None
+    model_time: float | None  # when the champion took over
+    waiting: int | None  # the version that waits for approval
+    frozen: bool
+
+
+@dataclass(frozen=True)
+class InputExplanation:
+    tag: str
+    used: float  # the reading, or what stood in for it
+    fault: Fault
+    typical: float
+    contribution: float  # how far the estimate would fall with this tag at its typical value
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """One published estimate, taken apart."""
+
+    time: float
+    averaged: bool  # the row is old, and has been merged with its neighbours
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+    model: int  # the version that the contributions come from
+    inputs: list[InputExplanation]
+    last_lab: LabEntry | None

@@ -1,0 +1,148 @@
+"""What a user can set for one sensor."""
+
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+MAX_TAGS = 500
+DEFAULT_WINDOW = 2000
+MAX_WINDOW = 200_000
+
+_UNITS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"\s*(\d+(?:\.\d+)?)\s*(ms|min|[smhdw])\s*"
+
+
+def parse_duration(text: object) -> float:
+    """Seconds in a duration such as `90s`, `48min` or `1h30m`. Only zero needs no unit."""
+    if text not in (0, "0") and not re.fullmatch(f"(?:{_PART})+", str(text)):
+        raise ValueError(f"{text!r} is not a duration; write it with a unit: 30s, 10min, 2h or 7d")
+    return float(sum(float(n) * _UNITS[unit] for n, unit in re.findall(_PART, str(text))))
+
+
+def format_duration(seconds: float) -> str:
+    """A duration for people to read, which `parse_duration` takes back."""
+    unit = next((u for u in ("d", "h", "min") if seconds >= 2 * _UNITS[u]), "s")
+    return f"{round(seconds / _UNITS[unit], 3 if seconds < 2 else 1):g}{unit}"
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not bounds[0] < bounds[1]:
+        raise ValueError("write the lowest value first, then the highest")
+    return bounds
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+PositiveDuration = Annotated[Duration, Field(gt=0)]
+Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
+
+
+class Settings(BaseModel):
+    """A group of settings. A field's docstring is its entry in the configuration reference."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
+    )
+
+
+class TagSettings(Settings):
+    dead_time: Duration | None = None
+    """How long before the tag starts to act on the target. Found from the data by default."""
+    span: PositiveDuration | None = None
+    """How long the response lasts after the dead time. Found from the data by default."""
+    range: Range | None = None
+    """The lowest and highest possible reading. Learned from the tag's history by default."""
+
+
+class Running(Settings):
+    tag: str
+    """The tag that shows whether the plant is up. It need not be an input."""
+    above: float | None = None
+    """The plant is up while the tag is above this."""
+    below: float | None = None
+    """The plant is up while the tag is below this."""
+    settle: Duration = 0.0
+    """How long after a start the plant still counts as down."""
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> Self:
+        if self.above is None and self.below is None:
+            raise ValueError("give `above`, `below` or both")
+        return self
+
+
+class Excluded(Settings):
+    start: datetime
+    """The start of a period never to train on."""
+    end: datetime
+    """Its end."""
+
+
+class Retrain(Settings):
+    every: PositiveDuration | None = None
+    """Time between retrainings. By default, whenever a tenth of the lab results are new."""
+    window: PositiveDuration | None = None
+    """How far back lab results are used. By default, the latest 2,000."""
+    approval: Literal["auto", "manual"] = "auto"
+    """With `manual`, a challenger that wins waits for `softsensor models promote`."""
+    timeout: PositiveDuration = 1800.0
+    """Wall-clock time after which a retraining is given up."""
+
+
+class SensorSettings(Settings):
+    target: str
+    """The lab-measured quality to estimate."""
+    inputs: Annotated[tuple[str, ...], Field(max_length=MAX_TAGS)] = ()
+    """The tags to estimate it from. By default, the history's other numeric columns."""
+    model: Literal["auto", "kelm", "ensemble"] = "auto"
+    """`auto` blends the KELM and the ELM ensemble by their recent errors."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Seeds the searches."""
+    period: PositiveDuration | None = None
+    """The grid on which per-tag readings are assembled into rows."""
+    lateness: Duration | None = None
+    """How long a row waits for per-tag readings that come out of order. One period by default."""
+    lab_delay: Duration | None = None
+    """From sampling to result, for lab results in files that carry no reported time."""
+    timezone: ZoneInfo | None = None
+    """The zone of times that carry none, such as `Europe/Berlin`."""
+    exclude: tuple[Excluded, ...] = ()
+    """Periods never to train on."""
+    running: Running | None = None
+    """When the plant is up. Always, by default."""
+    tolerance: Annotated[float, Field(gt=0)] | None = None
+    """What counts as a hit, in the target's units. Half its standard deviation by default."""
+    range: Range | None = None
+    """The lowest and highest value that the target can physically take."""
+    tags: dict[str, TagSettings] = Field(default_factory=dict)
+    """Settings for single inputs, by tag."""
+    retrain: Retrain = Retrain()
+    """When and on what the sensor is re-tuned."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.target in self.inputs:
+            raise ValueError(f"the target {self.target!r} cannot also be an input")
+        if len(set(self.inputs)) < len(self.inputs):
+            raise ValueError("an input is listed twice")
+        if self.inputs and (unknown := self.tags.keys() - self.inputs):
+            raise ValueError(f"`tags` names {min(unknown)!r}, which is not an input")
+        if any(start >= end for start, end in self.excluded):
+            raise ValueError("an excluded period ends before it starts")
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The tags in a row: the inputs, then the running tag unless it is one of them."""
+        return tuple(dict.fromkeys(self.inputs + ((self.running.tag,) if self.running else ())))
+
+    @property
+    def excluded(self) -> list[tuple[float, float]]:
+        """The excluded periods, in seconds since 1970."""
+
+        def seconds(time: datetime) -> float:
+            return time.replace(tzinfo=time.tzinfo or self.timezone or UTC).timestamp()
+
+        return [(seconds(period.start), seconds(period.end)) for period in self.exclude]

@@ -1,0 +1,1 @@
+"""The Kafka loop, the state store and metrics."""
