@@ -10,6 +10,8 @@ from threadpoolctl import threadpool_limits
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Progress = Callable[[float], None]
+"""Is told what share of some long work is done."""
 
 
 class Workers(Protocol):
