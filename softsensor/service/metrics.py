@@ -1,0 +1,284 @@
+"""The scorer's health over HTTP: Prometheus metrics, /healthz and /readyz.
+
+The scoring loop hands over a frozen record, and each scrape turns the latest one into metrics on
+the server's thread. Whatever is not known is left out.
+"""
+
+import socket
+import threading
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from itertools import accumulate
+from math import inf, isfinite
+from socketserver import ThreadingTCPServer
+from urllib.parse import urlsplit
+
+from prometheus_client import CollectorRegistry, Metric, MetricsHandler
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from softsensor.errors import SoftSensorError
+from softsensor.sensor.records import Outcome, Quality, Reason, Status
+
+STALLED_AFTER = 60.0
+"""Seconds without a word from the scoring loop, after which it counts as hung."""
+LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, inf)
+
+
+@dataclass(frozen=True)
+class SensorHealth:
+    status: Status
+    rejected: dict[str, int]  # messages by reason, with a zero for each reason not yet seen
+    lag: int | None  # messages not yet read
+    silent: bool
+    gaps: int  # offsets lost to retention
+    retraining: bool
+    retrain_seconds: float | None  # how long the latest retraining took
+
+
+@dataclass(frozen=True)
+class Health:
+    sensors: dict[str, SensorHealth]
+    broker_up: bool
+    ray_up: bool
+    ready: bool
+
+
+def _age(status: Status, since: float | None) -> float | None:
+    """On the sensor's own clock, so that it means the same in a replay."""
+    return None if status.time is None or since is None else max(status.time - since, 0.0)
+
+
+def _reasons(sensor: SensorHealth) -> dict[tuple[str, ...], float]:
+    standing = [Reason.STREAM_SILENT] if sensor.silent else sensor.status.reasons
+    values: dict[tuple[str, ...], float] = {(reason, ""): 0 for reason in Reason}
+    return values | {reason.partition(":")[::2]: 1 for reason in standing}
+
+
+_GAUGES: dict[str, tuple[str, Callable[[SensorHealth], float | None]]] = {
+    "estimate": ("The latest estimate.", lambda s: None if s.silent else s.status.estimate),
+    "estimate_lower": (
+        "The lower end of its 90% interval.",
+        lambda s: None if s.silent else s.status.lower,
+    ),
+    "estimate_upper": (
+        "The upper end of its 90% interval.",
+        lambda s: None if s.silent else s.status.upper,
+    ),
+    "quality": (
+        "0 good, 1 uncertain, 2 bad.",
+        lambda s: Quality.BAD if s.silent else s.status.quality,
+    ),
+    "plant_running": ("1 if the plant was up in the latest row.", lambda s: s.status.running),
+    "stream_silent": ("1 while no readings arrive.", lambda s: s.silent),
+    "row_timestamp_seconds": ("The time of the latest row.", lambda s: s.status.time),
+    "error_rmse": ("RMSE of published estimates on recent lab results.", lambda s: s.status.rmse),
+    "error_mae": ("Their mean absolute error.", lambda s: s.status.mae),
+    "error_bias": ("Their mean error.", lambda s: s.status.bias),
+    "hit_rate": ("The share of them within the tolerance.", lambda s: s.status.hit_rate),
+    "interval_coverage": ("The share of them inside the interval.", lambda s: s.status.coverage),
+    "last_lab_rmse": ("RMSE of just holding the last lab value.", lambda s: s.status.last_lab_rmse),
+    "residual_drift_score": (
+        "Drift of the errors on lab results; 1 is the alarm level.",
+        lambda s: s.status.residual_drift,
+    ),
+    "lab_results": ("Lab results in the ledger.", lambda s: s.status.lab_results),
+    "lab_results_suspect": (
+        "Lab results held back as possibly mistyped.",
+        lambda s: s.status.suspect_lab_results,
+    ),
+    "last_lab_value": ("The latest lab result.", lambda s: s.status.last_lab),
+    "last_lab_age_seconds": (
+        "From its sampling to the latest row.",
+        lambda s: _age(s.status, s.status.last_lab_time),
+    ),
+    "lab_overdue": ("1 while lab results are overdue.", lambda s: s.status.lab_overdue),
+    "model_version": ("The champion's version.", lambda s: s.status.model),
+    "model_age_seconds": (
+        "From its promotion to the latest row.",
+        lambda s: _age(s.status, s.status.model_time),
+    ),
+    "model_waiting_version": ("The version that waits for approval.", lambda s: s.status.waiting),
+    "model_frozen": ("1 while learning and promotions are frozen.", lambda s: s.status.frozen),
+    "retraining": ("1 while a retraining runs.", lambda s: s.retraining),
+    "retrain_duration_seconds": ("Time that the latest one took.", lambda s: s.retrain_seconds),
+    "consumer_lag": ("Messages not yet read.", lambda s: s.lag),
+}
+
+
+def _family(
+    kind: type[GaugeMetricFamily] | type[CounterMetricFamily],
+    name: str,
+    meaning: str,
+    values: Mapping[tuple[str, ...], float | None],
+    *labels: str,
+) -> Metric:
+    """`values` is keyed by the sensor and then by each further label."""
+    family = kind(f"softsensor_{name}", meaning, labels=["sensor", *labels])
+    for key, value in values.items():
+        if value is not None and isfinite(value):
+            family.add_metric(key, float(value))
+    return family
+
+
+def _counters(sensors: dict[str, SensorHealth]) -> Iterator[Metric]:
+    named, qualities = sensors.items(), [quality.name.lower() for quality in Quality]
+    yield _family(
+        CounterMetricFamily,
+        "estimates",
+        "Estimates, by quality.",
+        {(n, q): s.status.estimates.get(q, 0) for n, s in named for q in qualities},
+        "quality",
+    )
+    yield _family(
+        CounterMetricFamily,
+        "retrains",
+        "Decisions about models, by outcome.",
+        {(n, o): s.status.retrains.get(o, 0) for n, s in named for o in Outcome},
+        "outcome",
+    )
+    yield _family(
+        CounterMetricFamily,
+        "rejected_messages",
+        "Messages that could not be used, by reason.",
+        {(n, reason): count for n, s in named for reason, count in s.rejected.items()},
+        "reason",
+    )
+    yield _family(
+        CounterMetricFamily,
+        "lost_messages",
+        "Messages that Kafka deleted before they were read.",
+        {(n,): s.gaps for n, s in named},
+    )
+
+
+def _gauges(health: Health) -> Iterator[Metric]:
+    named = health.sensors.items()
+    for name, (meaning, read) in _GAUGES.items():
+        yield _family(GaugeMetricFamily, name, meaning, {(n,): read(s) for n, s in named})
+    for name, meaning, up in (
+        ("broker_up", "1 while Kafka answers.", health.broker_up),
+        ("ray_up", "1 while Ray can take a retraining.", health.ray_up),
+    ):
+        yield _family(GaugeMetricFamily, name, meaning, {(n,): up for n, _ in named})
+    yield _family(
+        GaugeMetricFamily,
+        "drift_score",
+        "Input drift; 1 is the alarm level.",
+        {(n, tag): score for n, s in named for tag, score in s.status.drift.items()},
+        "tag",
+    )
+    yield _family(
+        GaugeMetricFamily,
+        "reason",
+        "1 for each reason why the latest estimate is not good.",
+        {(n, *key): value for n, s in named for key, value in _reasons(s).items()},
+        "reason",
+        "tag",
+    )
+
+
+@dataclass
+class _Latencies:
+    counts: list[int] = field(default_factory=lambda: [0] * len(LATENCY_BOUNDS))
+    seconds: float = 0.0
+
+
+class _Server(ThreadingTCPServer):
+    """Not http.server's class, which asks DNS for its own name."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, address: str, handler: type[MetricsHandler]) -> None:
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or parts.port is None:
+            raise ValueError("it is not written as host:port")
+        self.address_family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
+        super().__init__((parts.hostname, parts.port), handler)
+
+
+class Metrics(Collector):
+    """Serves the latest `Health` at `address`, written as host:port. Port 0 takes a free one."""
+
+    def __init__(self, address: str) -> None:
+        self._health = Health({}, broker_up=False, ray_up=False, ready=False)
+        self._published = inf  # starting up may take long, and is not a hang
+        self._latencies: defaultdict[str, _Latencies] = defaultdict(_Latencies)
+        try:
+            self._server = _Server(address, self._handler())
+        except (OSError, ValueError) as error:
+            raise SoftSensorError(
+                f"Cannot serve metrics on {address}: {error}. Set `metrics` to a free port on this "
+                "machine; each scorer needs its own."
+            ) from error
+        self.port: int = self._server.server_address[1]
+        threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
+
+    def publish(self, health: Health) -> None:
+        """Called by the scoring loop about once a second, which also shows that it is alive."""
+        self._health, self._published = health, time.monotonic()
+
+    def observe_latency(self, sensor: str, seconds: float, count: int) -> None:
+        seconds = max(seconds, 0.0)  # the producer's clock may be ahead of ours
+        latencies = self._latencies[sensor]
+        latencies.counts[bisect_left(LATENCY_BOUNDS, seconds)] += count
+        latencies.seconds += seconds * count
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def alive(self) -> bool:
+        return time.monotonic() - self._published < STALLED_AFTER
+
+    def collect(self) -> Iterator[Metric]:
+        health, alive = self._health, self.alive
+        up: dict[tuple[str, ...], float] = {(name,): alive for name in health.sensors}
+        yield _family(GaugeMetricFamily, "up", "1 while the scoring loop turns.", up)
+        yield from _counters(health.sensors)
+        if alive:
+            yield from _gauges(health)
+        histogram = HistogramMetricFamily(
+            "softsensor_latency_seconds", "From a reading to its estimate.", labels=["sensor"]
+        )
+        for name in health.sensors:
+            latencies = self._latencies.get(name, _Latencies())
+            bounds = map(floatToGoString, LATENCY_BOUNDS)
+            buckets = list(zip(bounds, accumulate(latencies.counts), strict=True))
+            histogram.add_metric([name], buckets, latencies.seconds)
+        yield histogram
+
+    def _handler(self) -> type[MetricsHandler]:
+        probes = {
+            "/healthz": lambda: self.alive,
+            "/readyz": lambda: self.alive and self._health.ready,
+        }
+
+        class Handler(MetricsHandler):
+            registry = CollectorRegistry()
+            timeout = 10
+
+            def do_GET(self) -> None:
+                path = self.path.partition("?")[0]
+                if path in ("/", "/metrics"):
+                    super().do_GET()
+                elif path in probes:
+                    self.answer(HTTPStatus.OK if probes[path]() else HTTPStatus.SERVICE_UNAVAILABLE)
+                else:
+                    self.answer(HTTPStatus.NOT_FOUND)
+
+            def answer(self, status: HTTPStatus) -> None:
+                self.send_response(status)
+                self.send_header("Content-Type", "text/plain")
+                self.end_headers()
+                self.wfile.write(f"{status.phrase}\n".encode())
+
+        Handler.registry.register(self)
+        return Handler
