@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from softsensor.errors import SoftSensorError
-
 if TYPE_CHECKING:
-    from softsensor.formats.config import Config
     from softsensor.search.workers import Progress
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -34,18 +31,13 @@ data_argument = click.argument("data", type=EXISTING_FILE)
 sensor_option = click.option(
     "--sensor", metavar="NAME", help="Which sensor, if the configuration has several."
 )
-
-
-def pick_sensor(config: Config, name: str | None) -> str:
-    """The sensor that was named, or the only one."""
-    if name is None and len(config.sensors) == 1:
-        return next(iter(config.sensors))
-    if name is None or name not in config.sensors:
-        problem = "several sensors" if name is None else f"no sensor {name!r}"
-        raise SoftSensorError(
-            f"The configuration has {problem}. Give --sensor one of: {', '.join(config.sensors)}."
-        )
-    return name
+file_option = click.option(
+    "--file",
+    "file_options",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="How to read an ambiguous file, such as date_order=dmy or missing=-200. Repeatable.",
+)
 
 
 def printable(text: str) -> str:
