@@ -1,0 +1,178 @@
+"""An ensemble of ELMs, evolved by NSDE toward low held-out error and unlike errors.
+
+A genome has a switch and a scale for each input, log₂ C, and the number of a random layer.
+Evolving these is far more effective than evolving the layer's raw weights.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from softsensor.arrays import Bools, Floats, Ints
+from softsensor.models.elm import ACTIVATIONS, Layer, random_layer
+from softsensor.models.linalg import Matrix
+from softsensor.search.nsde import NSDE
+from softsensor.search.pareto import front_numbers
+from softsensor.search.workers import Progress, Workers
+
+_LAYERS = 16
+_LOG_SCALE = (-4.0, 2.5)
+_LOG_C = (-8.0, 12.0)
+_TASK_VALUES = 400_000  # node values in one task: few enough for the cache
+_WORST = 2.0  # times the best MSE. Beyond it a member is different only by being bad
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The chosen members. Their output weights are left to be fitted on all rows."""
+
+    layers: list[Layer]
+    c: Floats  # (members,)
+    weights: Floats  # (members,) they sum to 1
+    front: Floats  # (n, 2) held-out MSE and diversity, by rising MSE
+    chosen: Ints  # the members that are on the front, as positions in it
+
+
+def evolve(
+    x: Floats,
+    y: Floats,
+    x_val: Floats,
+    y_val: Floats,
+    rng: np.random.Generator,
+    workers: Workers,
+    *,
+    hidden: int = 32,
+    members: int = 5,
+    population: int = 30,
+    generations: int = 50,
+    activation: str = "sigmoid",
+    accuracy_share: float = 0.7,
+    progress: Progress | None = None,
+) -> Ensemble:
+    """Fit candidates on x, (n, inputs), and y, (n,), both standardised. Score them on the rest."""
+    inputs = x.shape[1]
+    genome = _Genome([random_layer(inputs, hidden, activation, rng) for _ in range(_LAYERS)])
+    search = NSDE(*genome.box, rng, population=population, start=genome.guesses(x, y))
+    values = population * hidden * (len(x) + len(x_val))
+    tasks = min(2 * -(-values // (2 * _TASK_VALUES)), population)
+    errors = np.empty((0, len(y_val)))
+    with workers.share(_HeldOutErrors(genome, x, y, x_val, y_val)) as evaluate:
+        for generation in range(generations + 1):
+            errors = np.concatenate([errors, *evaluate(np.array_split(search.ask(), tasks))])
+            errors = errors[search.tell(_objectives(errors))]
+            if progress:
+                progress((generation + 1) / (generations + 1))
+
+    scores = _objectives(errors)
+    numbers = front_numbers(scores)
+    picked = _choose(errors, numbers, members, accuracy_share)
+    front = np.flatnonzero(numbers == 0)
+    front = front[np.argsort(scores[front, 0], kind="stable")]
+    layers, c = genome.decode(search.points[picked])
+    return Ensemble(
+        layers=[Layer(w[:, :-1].T.copy(), w[:, -1].copy(), activation) for w in layers],
+        c=c,
+        weights=member_weights(errors[picked], accuracy_share),
+        front=np.abs(scores[front]),
+        chosen=np.flatnonzero(np.isin(front, picked)),
+    )
+
+
+def member_weights(errors: Floats, accuracy_share: float = 0.7) -> Floats:
+    """Weights that sum to 1, from the members' errors on rows they have not seen, (members, n).
+
+    Each is `accuracy_share` of the member's share of 1/MSE, plus the rest of its share of
+    diversity. A member above twice the best MSE gets none.
+    """
+    mse, diversity, fit = _scores(errors)
+    accuracy = fit / np.maximum(mse, 1e-200)
+    unlike = diversity if diversity.any() else accuracy
+    weights: Floats = accuracy_share * accuracy / accuracy.sum()
+    return weights + (1 - accuracy_share) * unlike / float(unlike.sum())
+
+
+def _scores(errors: Floats) -> tuple[Floats, Floats, Bools]:
+    """Each member's MSE, its mean squared difference from the fit others, and whether it is fit."""
+    mse = np.einsum("ij,ij->i", errors, errors) / errors.shape[1]
+    fit = mse <= _WORST * mse.min()
+    apart = errors[fit] - errors[fit].mean(axis=0)
+    spread = np.einsum("ij,ij->i", apart, apart) / errors.shape[1]
+    diversity = np.zeros(len(errors))
+    diversity[fit] = (len(spread) * spread + spread.sum()) / max(len(spread) - 1, 1)
+    return mse, diversity, fit
+
+
+def _objectives(errors: Floats) -> Floats:
+    mse, diversity, _ = _scores(errors)
+    return np.column_stack([mse, -diversity])
+
+
+def _choose(errors: Floats, numbers: Ints, members: int, accuracy_share: float) -> list[int]:
+    """One by one, the candidate from the best front left that most helps those already chosen."""
+    picked: list[int] = []
+
+    def error_with(candidate: int) -> float:
+        together = errors[[*picked, candidate]]
+        return float(np.mean((member_weights(together, accuracy_share) @ together) ** 2))
+
+    left = list(range(len(errors)))
+    while left and len(picked) < members:
+        best = numbers[left].min()
+        picked.append(min((one for one in left if numbers[one] == best), key=error_with))
+        left.remove(picked[-1])
+    return picked
+
+
+class _Genome:
+    """What the genes mean: `inputs` switches, `inputs` log₂ scales, log₂ C, and a layer."""
+
+    def __init__(self, layers: list[Layer]) -> None:
+        self.activation = layers[0].activation
+        self.inputs = len(layers[0].weights)
+        self.bank = np.array([np.column_stack([one.weights.T, one.biases]) for one in layers])
+
+    @property
+    def box(self) -> tuple[Floats, Floats]:
+        bounds = [(0, 1)] * self.inputs + [_LOG_SCALE] * self.inputs + [_LOG_C, (0, _LAYERS - 1)]
+        lower, upper = np.array(bounds, float).T
+        return lower, upper
+
+    def guesses(self, x: Floats, y: Floats) -> Floats:
+        """Genomes with all inputs on, then only the best correlated half, quarter and so on."""
+        rank = np.argsort(np.argsort(-np.abs(y @ x), kind="stable"))
+        counts = [self.inputs >> halvings for halvings in range(self.inputs.bit_length())]
+        rest = np.append(np.zeros(self.inputs), 4.0)
+        return np.array([[*np.where(rank < n, 0.75, 0.25), *rest, i] for i, n in enumerate(counts)])
+
+    def decode(self, genes: Floats) -> tuple[Floats, Floats]:
+        """Layers, (count, hidden, inputs + 1) with the biases last, and each one's C."""
+        on = genes[:, : self.inputs] >= 0.5
+        share = np.maximum(on.sum(axis=1, keepdims=True), 1) / self.inputs
+        layers = self.bank[np.rint(genes[:, -1]).astype(int)]
+        layers[..., :-1] *= (on * np.exp2(genes[:, self.inputs : -2]) / np.sqrt(share))[:, None]
+        return layers, np.exp2(genes[:, -2])
+
+
+class _HeldOutErrors:
+    """Fits a batch of genomes at once, in float32, and gives their errors, (count, held-out rows)."""
+
+    def __init__(self, genome: _Genome, x: Floats, y: Floats, x_val: Floats, y_val: Floats) -> None:
+        self.genome = genome
+        rows = np.concatenate([x, x_val])
+        self.columns = np.vstack([rows.T, np.ones(len(rows))]).astype(np.float32, order="C")
+        self.y = (y - y.mean()).astype(np.float32)
+        self.y_val = (y_val - y.mean()).astype(np.float32)
+
+    def __call__(self, genes: Floats) -> Matrix:
+        layers, c = self.genome.decode(genes)
+        rows, hidden = len(self.y), layers.shape[1]
+        nodes = ACTIVATIONS[self.genome.activation](layers.astype(np.float32) @ self.columns)
+        fitted, held_out = nodes[..., :rows], nodes[..., rows:]
+        nodes -= (fitted @ np.full(rows, 1 / rows, np.float32))[..., None]
+        gram = (fitted @ fitted.mT).astype(float)
+        # The floor keeps the ridge above the rounding in the products.
+        ridge = np.maximum(1 / c, 1e-7 * np.einsum("ijj->i", gram))
+        gram += ridge[:, None, None] * np.eye(hidden)
+        output = np.linalg.solve(gram, (fitted @ self.y)[..., None]).astype(np.float32)
+        errors: Matrix = (output.mT @ held_out)[:, 0] - self.y_val
+        return errors
