@@ -1,14 +1,98 @@
-"""Drift of the lab errors."""
+"""Drift of the inputs and of the lab errors, with alarm levels that allow for autocorrelation."""
+
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
-from softsensor.arrays import Floats
+from softsensor.arrays import Bools, Floats
+
+HORIZONS = 2.0 ** np.arange(5, 17)
+"""The time constants, in rows, of the moving means that are kept of each input."""
+_FALSE_ALARMS = 0.02
+_LEAST_SHIFT = 1.0  # in standard deviations: a smaller one is no alarm, however certain
+
+MIN_REFERENCE = 10
+_EVIDENCE_NEEDED = 6.0
+_CEILING = 2.0
+
+
+@dataclass
+class MovingMeans:
+    """Exponentially weighted sums over the rows in which the plant ran."""
+
+    sums: Floats  # (horizons, inputs) of the good readings
+    weights: Floats  # (horizons, inputs) their weights, which approach 1
+
+    def add(self, values: Floats, good: Bools) -> None:
+        decay = np.exp(-1 / HORIZONS)[:, None]
+        shares = (1 - decay) * np.exp(np.arange(1 - len(values), 1) / HORIZONS[:, None])
+        kept = decay ** len(values)
+        self.sums = kept * self.sums + shares @ np.where(good, values, 0.0)
+        self.weights = kept * self.weights + shares @ good
+
+    def scores(self, mean: Floats, levels: Floats) -> Floats:
+        """Each input's largest shift over its alarm level; NaN without recent readings."""
+        shifts = np.max(np.abs(self.sums - self.weights * mean) / levels, axis=0)
+        return np.where(self.weights[0] > 0.1, shifts, np.nan)
+
+
+def start_means(inputs: int) -> MovingMeans:
+    return MovingMeans(*np.zeros((2, len(HORIZONS), inputs)))
+
+
+def correlation_times(periods: Floats, z: Floats) -> Floats:
+    """How many periods each input takes to forget its past, from the means of blocks of rows.
+
+    Means over b periods keep about τ / (τ + b/2) of the variance. The largest τ that any block
+    length implies is taken, so that a slow wander under fast noise counts.
+    """
+    longest = np.full(z.shape[1], 0.5)
+    z = np.nan_to_num(z)
+    total = np.maximum(z.var(axis=0), 1e-12) if len(z) else 1.0
+    length = 4.0
+    while len(starts := np.flatnonzero(np.diff(periods // length, prepend=-np.inf))) >= 8:
+        counts = np.diff(starts, append=len(z))
+        if len(starts) <= len(z) / 2:
+            between = (np.add.reduceat(z - z.mean(axis=0), starts) ** 2).T @ (1 / counts) / len(z)
+            kept = np.minimum(between / total, 0.99)
+            longest = np.maximum(longest, length / 2 * kept / (1 - kept))
+        length *= 2
+    return longest
+
+
+def alarm_levels(correlation: Floats, periods: float) -> Floats:
+    """(horizons, inputs): the shift of each moving mean, in standard deviations, that is an alarm.
+
+    It allows for the mean's own wander, and for how little a history of `periods` says about the
+    true mean and spread.
+    """
+    independent = np.maximum(periods / (2 * correlation), 3.0)
+    wander = correlation / (correlation + HORIZONS[:, None]) + 1 / independent
+    sigmas = -stdtrit(2 * independent, _FALSE_ALARMS / (2 * len(correlation)))
+    levels: Floats = np.maximum(sigmas * np.sqrt(wander), _LEAST_SHIFT)
+    return levels
 
 
 def residual_drift(errors: Floats, reference: Floats) -> tuple[float, int]:
-    """A score whose alarm level is 1, and where in `errors` the change probably began."""
-    if len(errors) == 0 or len(reference) < 10:
+    """Whether recent lab errors are larger than the reference ones, by a CUSUM.
+
+    Returns a score whose alarm level is 1, and where in `errors` the change probably began.
+    """
+    reference = reference[np.isfinite(reference)]
+    if len(errors) == 0 or len(reference) < MIN_REFERENCE:
         return 0.0, 0
-    z = np.minimum(np.abs(errors) / max(float(np.sqrt(np.mean(reference**2))), 1e-12), 4.0)
-    evidence = np.cumsum((z - 1.5)[::-1])[::-1]
-    return max(float(evidence.max()), 0.0) / 6.0, int(evidence.argmax())
+    reference = np.clip(reference, *np.array([-2, 2]) * np.quantile(np.abs(reference), 0.9))
+    power = max(float(np.mean(reference**2)), 1e-200)
+    alike = np.clip(np.mean(reference[1:] * reference[:-1]) / power, 0.0, 0.98) ** 2
+    repeats = (1 + alike) / (1 - alike)  # how many squared errors are worth one independent one
+    power *= 1 + 2 * np.sqrt(repeats / len(reference))
+    # The log-likelihood ratio for errors of twice the size. It is capped, so that one or two
+    # wild results are no alarm.
+    evidence = 0.375 * np.minimum(np.nan_to_num(errors**2) / power, 9.0) - np.log(2)
+    score, began = 0.0, 0
+    for index, step in enumerate((evidence / (_EVIDENCE_NEEDED * repeats)).tolist()):
+        if score == 0:
+            began = index
+        score = min(max(score + step, 0.0), _CEILING)  # the ceiling lets an alarm clear soon
+    return score, began

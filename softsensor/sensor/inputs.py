@@ -1,27 +1,57 @@
-"""Screens rows: which readings to trust, what stands in for the rest, and whether the plant is up."""
+"""Screens rows: which readings to trust, what stands in for the rest, and whether the plant is up.
 
-from collections.abc import Collection
+The same causal code cleans the history and the live rows, however they are cut into batches.
+"""
+
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from softsensor.arrays import Bools, Codes, Floats
-from softsensor.sensor.records import Fault, Rows
+from softsensor.sensor.checks import (
+    CheckState,
+    carry,
+    check,
+    last_time,
+    possible_range,
+    start_checks,
+)
+from softsensor.sensor.drift import MovingMeans, alarm_levels, correlation_times, start_means
+from softsensor.sensor.familiarity import Familiarity, learn_familiarity
+from softsensor.sensor.filling import conditional_means
+from softsensor.sensor.limits import Limits, learn_limits, no_limits, spread_out
+from softsensor.sensor.records import BAD, Fault, Rows
+from softsensor.sensor.running import RunningState, excluded, plant_down
 from softsensor.sensor.settings import SensorSettings
+
+_CHUNK_CELLS = 2**15  # small enough to stay in the processor's cache
+_SAMPLE_ROWS = 8192
 
 
 @dataclass(frozen=True)
 class InputProfile:
     """All that is learned about the inputs."""
 
-    typical: Floats  # (inputs,)
+    limits: Limits
+    familiarity: Familiarity
+    correlation: Floats  # (inputs,) the periods in which each forgets its past
+    drift_levels: Floats  # (horizons, inputs) in the tags' own units
+
+    @property
+    def typical(self) -> Floats:
+        return self.familiarity.mean
 
 
 @dataclass
 class InputState:
     """What screening carries from one batch to the next."""
 
-    held: Floats  # (columns,)
+    running: RunningState
+    checks: CheckState
+    good: Floats  # (inputs,) the last reading that was used
+    good_time: Floats  # (inputs,)
+    means: MovingMeans
 
 
 @dataclass(frozen=True)
@@ -35,7 +65,11 @@ class Screened:
 
 
 def start_inputs(settings: SensorSettings) -> InputState:
-    return InputState(np.full(len(settings.columns), np.inf))
+    inputs = len(settings.inputs)
+    never = np.full(inputs, -np.inf)
+    return InputState(
+        RunningState(), start_checks(inputs), np.zeros(inputs), never, start_means(inputs)
+    )
 
 
 def learn_profile(
@@ -46,8 +80,37 @@ def learn_profile(
     period: float,
     timed: bool,
 ) -> InputProfile:
-    values = np.ma.masked_invalid(raw.values[:, : len(settings.inputs)])
-    return InputProfile(np.ma.median(values, axis=0).filled(0.0))
+    """The checks' limits from `raw` rows, and what is familiar from the `cleaned` training rows.
+
+    Without `cleaned`, the raw rows that pass the checks take their place.
+    """
+    inputs = len(settings.inputs)
+    down = plant_down(raw, RunningState(), settings)
+    usable = ~down & ~excluded(raw.times, settings)
+    raw = Rows(raw.times, raw.values[:, :inputs])
+    limits = learn_limits(
+        raw.times,
+        _held(raw.values, settings, timed),
+        usable,
+        previous.limits if previous else None,
+        period,
+        timed,
+    )
+    if cleaned is None or len(cleaned) == 0:
+        sample, noise = _passed(raw, down, usable, limits, settings), np.empty((0, inputs))
+        if previous and len(sample) == 0:
+            return previous
+        periods = float(usable.sum())
+    else:
+        picked = spread_out(len(cleaned), _SAMPLE_ROWS)
+        sample = Rows(cleaned.times[picked], cleaned.values[picked])
+        spacing = np.diff(cleaned.times, prepend=cleaned.times[0] - period) / period
+        noise = _fast_noise(cleaned.values, spacing)
+        periods = float(np.minimum(spacing, np.quantile(spacing, 0.99)).sum())
+    familiarity = learn_familiarity(sample.values, noise)
+    correlation = correlation_times(sample.times / period, familiarity.standardise(sample.values))
+    levels = alarm_levels(correlation, periods) * familiarity.scale
+    return InputProfile(limits, familiarity, correlation, levels)
 
 
 def screen(
@@ -58,22 +121,126 @@ def screen(
     off: Collection[str] = (),
     importance: Floats | None = None,
 ) -> Screened:
-    values = np.vstack([state.held, rows.values])
-    source = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
-    values = np.take_along_axis(values, np.maximum.accumulate(source), axis=0)
-    state.held = values[-1].copy()
-    values = values[1:, : len(settings.inputs)]
-    missing = ~np.isfinite(values)
-    never = np.zeros(len(rows), bool)
-    return Screened(
-        np.where(missing, profile.typical if profile else 0.0, values),
-        missing * np.uint8(Fault.MISSING),
-        np.zeros_like(missing),
-        never,
-        missing.mean(axis=1) > 0.5,
-        never,
-    )
+    """Checks and fills `rows`, and moves `state` past them. Tags in `off` are never used."""
+    inputs = len(settings.inputs)
+    limits = profile.limits if profile else no_limits(inputs)
+    familiarity = profile.familiarity if profile else None
+    bounds = possible_range(limits, settings)
+    switched_off = [at for at, tag in enumerate(settings.inputs) if tag in off] if off else []
+    down = plant_down(rows, state.running, settings, off)
+    values = np.empty((len(rows), inputs))
+    faults = np.zeros(values.shape, np.uint8)
+    unfamiliar = np.zeros(values.shape, bool)
+    for part in _chunks(len(rows), inputs):
+        times, up = rows.times[part], ~down[part]
+        readings = rows.values[part, :inputs]
+        if switched_off:
+            readings = readings.copy()
+            readings[:, switched_off] = BAD
+            state.good_time[switched_off] = -np.inf  # its last reading is not trusted either
+        read, faults[part], doubtful = check(
+            Rows(times, readings), down[part], limits, bounds, familiarity, state.checks
+        )
+        good = faults[part] == 0
+        if familiarity and not up.all():
+            # The model's lags reach back into a stop, whose readings it was never trained on.
+            good &= up[:, None] | ((read >= familiarity.low) & (read <= familiarity.high))
+        values[part] = _fill(times, read, good, profile, bounds, state)
+        state.means.add(read[up], good[up])
+        if familiarity:
+            measured = good & up[:, None]
+            unfamiliar[part] = familiarity.blame(values[part], measured) | (doubtful & measured)
+    if switched_off:
+        faults[:, switched_off] = Fault.OFF
+    lost = _lost(faults, familiarity, importance)
+    return Screened(values, faults, unfamiliar, down, lost, excluded(rows.times, settings))
 
 
 def input_drift(profile: InputProfile, state: InputState) -> Floats:
-    return np.full(len(profile.typical), np.nan)
+    """Each input's drift, where 1 is the alarm level. NaN in a stop, or for a lost input."""
+    scores = state.means.scores(profile.typical, profile.drift_levels)
+    return np.where(profile.familiarity.known & (not state.running.down), scores, np.nan)
+
+
+def _chunks(rows: int, inputs: int) -> Iterator[slice]:
+    step = max(_CHUNK_CELLS // max(inputs, 1), 256)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def _held(readings: Floats, settings: SensorSettings, timed: bool) -> Floats:
+    """Each input's latest word, which is BAD outside the user's range. Stored by column."""
+    low, high = possible_range(no_limits(readings.shape[1]), settings)
+    held, before = np.empty(readings.shape, order="F"), np.full(len(low), BAD)
+    for part in _chunks(*readings.shape):
+        words = carry(readings[part], ~np.isnan(readings[part]) | (not timed), before)
+        held[part], before = np.where((words >= low) & (words <= high), words, BAD), words[-1]
+    return held
+
+
+def _passed(
+    raw: Rows, down: Bools, usable: Bools, limits: Limits, settings: SensorSettings
+) -> Rows:
+    """A sample of the usable rows, with NaN for the readings that fail a check."""
+    candidates = np.flatnonzero(usable)
+    picked = np.zeros(len(raw), bool)
+    picked[candidates[spread_out(len(candidates), _SAMPLE_ROWS)]] = True
+    state, bounds = start_checks(len(settings.inputs)), possible_range(limits, settings)
+    parts = [raw.values[:0]]
+    for part in _chunks(*raw.values.shape):
+        values, faults, _ = check(raw[part], down[part], limits, bounds, None, state)
+        parts.append(np.where(faults[picked[part]], np.nan, values[picked[part]]))
+    values = np.concatenate(parts)
+    present = np.isfinite(values).sum(axis=1)
+    enough = present > present.max(initial=0) / 2
+    return Rows(raw.times[picked][enough], values[enough])
+
+
+def _fast_noise(values: Floats, spacing: Floats) -> Floats:
+    """Samples of the row-to-row variation that merging old rows has averaged away."""
+    single = spacing < 1.5
+    at = np.flatnonzero(single[1:] & single[:-1])[-_SAMPLE_ROWS:]
+    noise: Floats = (values[at + 1] - values[at]) * np.sqrt(np.mean(~single) / 2)
+    return noise
+
+
+def _fill(
+    times: Floats,
+    read: Floats,
+    good: Bools,
+    profile: InputProfile | None,
+    bounds: tuple[Floats, Floats],
+    state: InputState,
+) -> Floats:
+    values, good_time = carry(read, good, state.good), last_time(times, good, state.good_time)
+    state.good, state.good_time = values[-1].copy(), good_time[-1].copy()
+    if profile is None or good.all():
+        return values
+    familiarity, limits = profile.familiarity, profile.limits
+    rows = ~good.all(axis=1)
+    gaps = ~good[rows]
+    ages = np.maximum((times[rows, None] - good_time[rows]) / limits.period, 0.1)
+    trust = np.exp(-ages / profile.correlation) * limits.timed
+    z = familiarity.standardise(values[rows])
+    z = conditional_means(z, gaps & familiarity.known, trust, familiarity.precision)
+    filled = np.clip(familiarity.mean + familiarity.scale * z, *bounds)
+    values[rows] = np.where(gaps, filled, values[rows])
+    return values
+
+
+def _lost(faults: Codes, familiarity: Familiarity | None, importance: Floats | None) -> Bools:
+    """Whether over half of the inputs are gone, counting half by number and half by importance.
+
+    One tag alone is never too much unless it is the only one, and a spike is bridged.
+    """
+    if not faults.any():
+        return np.zeros(len(faults), bool)
+    gone = (faults != Fault.NONE) & (faults != Fault.SPIKE)
+    counted = np.ones(faults.shape[1], bool)
+    if familiarity and familiarity.known.any():
+        counted = familiarity.known
+    shares = counted / counted.sum()
+    if importance is not None and (total := importance[counted].sum()) > 0:
+        shares = (shares + counted * importance / total) / 2
+    several = (gone & counted).sum(axis=1) >= min(2, counted.sum())
+    lost: Bools = several & (gone @ shares > 0.5 + 1e-9)
+    return lost
