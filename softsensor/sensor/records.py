@@ -1,7 +1,10 @@
 """What goes into a sensor and what comes out. Times are seconds since 1970, in UTC."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -96,17 +99,31 @@ class Estimates:
     def __len__(self) -> int:
         return len(self.times)
 
+    @classmethod
+    def join(cls, parts: Sequence["Estimates"]) -> "Estimates":
+        if len(parts) == 1:
+            return parts[0]
+
+        def column(name: str, dtype: type = np.float64) -> Any:
+            return np.concatenate([np.empty(0, dtype), *(getattr(part, name) for part in parts)])
+
+        times, until, estimate = column("times"), column("valid_until"), column("estimate")
+        lower, upper, quality = column("lower"), column("upper"), column("quality", np.uint8)
+        reasons = list(chain.from_iterable(part.reasons for part in parts))
+        return cls(
+            times, until, estimate, lower, upper, quality, reasons, column("model", np.int64)
+        )
+
 
 class LabState(StrEnum):
     ACCEPTED = "accepted"  # learned from
     SUSPECT = "suspect"  # may be mistyped, so it waits for later results or the user
     WITHDRAWN = "withdrawn"
     CENSORED = "censored"  # beyond a detection limit
-    REPEAT = "repeat"  # an analyser holding its value between cycles
     UNUSABLE = "unusable"  # sampled in a stop, an excluded period or a gap in the inputs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class LabEntry:
     """A line of the ledger: a lab result, and what was published when its sample was taken."""
 
@@ -119,6 +136,20 @@ class LabEntry:
     upper: float | None = None
     last_lab: float | None = None  # what holding the last lab value would have said
     model: int = 0
+    used_from: float = 0.0  # just after the last row that was scored without it
+    held_until: float | None = None  # an analyser repeated the value until then
+
+    @property
+    def error(self) -> float | None:
+        """The published estimate less the result."""
+        return None if self.estimate is None or self.value is None else self.estimate - self.value
+
+    @property
+    def covered(self) -> bool:
+        """Whether the result lies in the published interval."""
+        if self.lower is None or self.upper is None or self.value is None:
+            return False
+        return self.lower <= self.value <= self.upper
 
 
 class Outcome(StrEnum):
@@ -136,7 +167,7 @@ class Decision:
 
     time: float  # the sensor's clock
     outcome: Outcome
-    trigger: str  # first, schedule, drift, request, user or watch
+    trigger: str  # first, schedule, drift, request, settings, user or watch
     reason: str
     champion: int  # the version in service afterwards
     model: int | None = None  # the version that was judged
@@ -191,6 +222,9 @@ class Status:
     model_time: float | None  # when the champion took over
     waiting: int | None  # the version that waits for approval
     frozen: bool
+    tolerance: float | None = None  # what `hit_rate` counts as a hit
+    compared: int = 0  # the lab results behind `rmse`
+    retrain_failed: bool = False  # the latest retraining did
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,15 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
 
 MAX_TAGS = 500
 DEFAULT_WINDOW = 2000
@@ -34,7 +42,9 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-Duration = Annotated[float, BeforeValidator(parse_duration)]
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), PlainSerializer(lambda s: f"{s:f}s", when_used="json")
+]
 PositiveDuration = Annotated[Duration, Field(gt=0)]
 Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
 

@@ -1,0 +1,121 @@
+"""What a sensor stores, and how that is carried over to changed settings."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from softsensor.arrays import Codes
+from softsensor.sensor.history import History, Tape
+from softsensor.sensor.inputs import InputProfile, start_inputs
+from softsensor.sensor.ledger import Ledger
+from softsensor.sensor.memory import MIN_LAB_RESULTS, Memory, MemoryState
+from softsensor.sensor.model import Model
+from softsensor.sensor.records import Decision, LabEntry, LabState, Quality, Rows
+from softsensor.sensor.roster import RosterState
+from softsensor.sensor.schedule import Schedule
+from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.track import TrackState
+from softsensor.sensor.uptime import Uptime
+
+
+@dataclass
+class Latest:
+    """The last estimate's quality, and the counts of all so far."""
+
+    quality: Quality | None = None
+    reasons: tuple[str, ...] = ()
+    running: bool | None = None
+    counts: list[int] = field(default_factory=lambda: [0] * len(Quality))
+
+    def note(self, qualities: Codes, reasons: tuple[str, ...], running: bool) -> None:
+        self.quality, self.reasons, self.running = Quality(qualities[-1]), reasons, running
+        self.counts = (self.counts + np.bincount(qualities, minlength=len(Quality))).tolist()
+
+
+@dataclass
+class SensorState:
+    settings: SensorSettings
+    memory: MemoryState
+    roster: RosterState = field(default_factory=RosterState)
+    track: TrackState = field(default_factory=TrackState)
+    schedule: Schedule = field(default_factory=Schedule)
+    uptime: Uptime = field(default_factory=Uptime)
+    latest: Latest = field(default_factory=Latest)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What has changed since the last checkpoint. Added up, checkpoints restore a sensor."""
+
+    state: SensorState  # replaces the last one
+    rows: History | None  # to append, or with `all_rows` to replace all
+    all_rows: bool
+    raw: Rows | None  # likewise
+    all_raw: bool
+    profile: InputProfile | None  # None if unchanged
+    labs: list[LabEntry]  # each replaces the entry with its sampling time
+    labs_from: float  # earlier entries are forgotten
+    models: list[Model]  # each replaces the model with its version
+    kept: list[int]  # other versions are forgotten
+    decisions: list[Decision]  # to append
+
+
+def recall(settings: SensorSettings, stored: Checkpoint) -> tuple[Memory, SensorState]:
+    """The stored memory and state, less whatever the present settings make void."""
+    state, memory = stored.state, Memory(settings, timed=True)
+    old, state.settings, schedule = state.settings, settings, state.schedule
+    memory.state = state.memory
+    if stored.rows is not None and stored.raw is not None:
+        memory.tape, memory.raw = Tape(stored.rows, stored=True), Tape(stored.raw, stored=True)
+    if not state.memory.profile_void:
+        memory.profile = stored.profile
+    if schedule.running:  # it died with the process
+        schedule.asked = None if schedule.running == "first" else schedule.running
+        schedule.running, schedule.in_hand = None, 0
+
+    if settings.target == old.target:
+        memory.ledger = Ledger(stored.labs)
+    else:
+        state.memory.waiting, state.memory.window_from = [], None
+        memory.tape = Tape(replace(memory.history, published=memory.history.published * np.nan))
+    if settings.columns != old.columns or settings.inputs != old.inputs:
+        _change_tags(memory, old)
+        if memory.time is not None and not set(settings.inputs) <= set(old.inputs):
+            schedule.not_before = memory.time + MIN_LAB_RESULTS * memory.measure_period()
+    if (settings.target, settings.inputs) != (old.target, old.inputs):
+        state.roster = RosterState(latest=state.roster.latest, outcomes=state.roster.outcomes)
+        state.track, schedule.asked = TrackState(), None
+    elif any(getattr(settings, key) != getattr(old, key) for key in ("model", "tags", "excluded")):
+        schedule.asked = "settings"
+    if settings.excluded != old.excluded:
+        _exclude_again(memory)
+    if settings.retrain.window != old.retrain.window and len(memory.history):
+        memory.move_window()
+    return memory, state
+
+
+def _change_tags(memory: Memory, old: SensorSettings) -> None:
+    """Keep the past of the tags that stay. The checks are learned again from the raw rows."""
+    settings, history, raw = memory.settings, memory.history, memory.raw.rows
+    if len(history):
+        inputs = [old.inputs.index(tag) if tag in old.inputs else -1 for tag in settings.inputs]
+        tags = [old.columns.index(tag) if tag in old.columns else -1 for tag in settings.columns]
+        one_more = ((0, 0), (0, 1))
+        values = np.pad(history.values, one_more, constant_values=np.nan)[:, inputs]
+        faults = np.pad(history.faults, one_more)[:, inputs]
+        memory.tape = Tape(replace(history, values=values, faults=faults))
+        memory.raw = Tape(
+            Rows(raw.times, np.pad(raw.values, one_more, constant_values=np.nan)[:, tags])
+        )
+    memory.profile, memory.state.profile_void = None, True
+    memory.state.inputs = start_inputs(settings)
+    memory.state.off = [tag for tag in memory.state.off if tag in settings.inputs]
+
+
+def _exclude_again(memory: Memory) -> None:
+    for entry in list(memory.ledger.entries):
+        if entry.state in (LabState.ACCEPTED, LabState.UNUSABLE):
+            state = LabState.ACCEPTED if memory.is_usable(entry.sampled) else LabState.UNUSABLE
+            if state is not entry.state and entry.sampled >= memory.window_from:
+                memory.ledger.put(replace(entry, state=state))
+    memory.ledger.news()

@@ -1,0 +1,25 @@
+"""Whether one estimator has done better than another, on the same lab results."""
+
+import numpy as np
+
+from softsensor.arrays import Floats
+
+FEWEST = 5
+
+
+def rms(errors: Floats) -> float:
+    return float(np.sqrt(np.mean(errors**2)))
+
+
+def beats(errors: Floats, rival: Floats, margin: float, standard_errors: float) -> bool:
+    """Whether `errors` are smaller than `rival` by a share `margin`, and by more than chance.
+
+    A paired test on squared errors. Its standard error allows for errors that come in runs.
+    """
+    if len(errors) < FEWEST or not rms(errors) < (1 - margin) * rms(rival):
+        return False
+    gain = rival**2 - errors**2
+    noise = gain - gain.mean()
+    runs = np.clip(noise[1:] @ noise[:-1] / (noise @ noise or 1), 0, 0.8)
+    variance = gain.var(ddof=1) / len(gain) * (1 + runs) / (1 - runs)
+    return bool(gain.mean() > standard_errors * np.sqrt(variance))

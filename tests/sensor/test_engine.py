@@ -1,0 +1,156 @@
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from softsensor.errors import SoftSensorError
+from softsensor.sensor import memory
+from softsensor.sensor.engine import SoftSensor
+from softsensor.sensor.records import Estimates, LabState, Quality, Rows
+from tests.sensors import add_up, furnace_events, furnace_settings, play, trained
+
+
+def assert_same(a, b):
+    for name in ("times", "valid_until", "estimate", "lower", "upper", "quality", "model"):
+        np.testing.assert_allclose(getattr(a, name), getattr(b, name), rtol=0, atol=1e-5)
+    assert a.reasons == b.reasons
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_batches_do_not_matter(new_sensor, furnace, monkeypatch, seed):
+    monkeypatch.setattr(memory, "HISTORY_CELLS", 8 * 3000)  # so that rows are merged on the way
+    rows, labs = furnace
+    whole, cut = new_sensor(), new_sensor()
+    whole.add_labs(labs)
+    parts, waiting = [], list(labs)
+    cuts = np.sort(np.random.default_rng(seed).choice(len(rows), 60, replace=False))
+    for start, end in pairwise(np.unique([0, 1, 2, *cuts, len(rows)])):
+        cut.add_labs([lab for lab in waiting if lab.known <= rows.times[end - 1]])
+        waiting = [lab for lab in waiting if lab.known > rows.times[end - 1]]
+        parts.append(cut.score(rows[start:end]))
+    assert_same(whole.score(rows), Estimates.join(parts))
+    assert np.diff(whole.history_rows.times).max() > whole.period
+
+
+def test_a_lab_result_acts_from_when_it_is_known(new_sensor, furnace):
+    rows, labs = furnace[0][:200], furnace[1]
+    changed = next(lab for lab in labs if lab.sampled > rows.times[100])
+    results = []
+    for shift in (0, 0.03):
+        sensor = new_sensor()
+        sensor.add_labs([replace(x, value=x.value + shift) if x is changed else x for x in labs])
+        results.append(sensor.score(rows).estimate)
+    first = np.flatnonzero(results[0] != results[1])[0]
+    assert first == rows.times.searchsorted(changed.known)
+
+
+def test_a_restored_sensor_goes_on_as_if_nothing_happened(new_sensor, furnace):
+    rows, labs = furnace
+    sensor, checkpoints = new_sensor(), [new_sensor.checkpoint]
+    sensor.add_labs(labs)
+    for start, end in pairwise([0, 150, 400, 4300]):
+        (play if end < 1000 else SoftSensor.score)(sensor, rows[start:end])
+        checkpoints.append(sensor.checkpoint())
+    restored = SoftSensor.restore(sensor.settings, add_up(checkpoints))
+    assert restored.status() == sensor.status()
+    assert restored.lab_entries == sensor.lab_entries
+    assert_same(restored.score(rows[4300:4800]), sensor.score(rows[4300:4800]))
+
+
+def test_checkpoints_are_incremental(new_sensor, furnace):
+    sensor = new_sensor()
+    sensor.score(furnace[0][:3])
+    checkpoint = sensor.checkpoint()
+    assert (len(checkpoint.rows), checkpoint.all_rows, len(checkpoint.raw)) == (3, False, 3)
+    assert (checkpoint.profile, checkpoint.labs, checkpoint.models) == (None, [], [])
+
+
+def test_old_and_repeated_rows_are_dropped(new_sensor, furnace):
+    sensor, rows = new_sensor(), furnace[0]
+    order = [0, 1, 1, 0, 3, 2, 4]
+    estimates = sensor.score(Rows(rows.times[order], rows.values[order]))
+    assert estimates.times.tolist() == rows.times[[0, 1, 3, 4]].tolist()
+    assert len(sensor.score(rows[:5])) == 0
+
+
+def test_intervals_cover_nine_in_ten(new_sensor, furnace):
+    sensor = new_sensor()
+    sensor.add_labs(furnace[1])
+    sensor.score(furnace[0])
+    covered = [entry.covered for entry in sensor.lab_entries if entry.estimate is not None]
+    assert len(covered) > 400
+    assert 0.87 <= np.mean(covered) <= 0.93
+
+
+def test_without_history_it_collects_and_says_so():
+    rows, labs = furnace_events(440)
+    sensor = SoftSensor(furnace_settings())
+    sensor.add_labs(labs)
+    estimates, decisions = play(sensor, rows)
+    collecting = estimates.model == 0
+    assert collecting.sum() == rows.times.searchsorted(sorted(x.known for x in labs)[29]) + 1
+    assert {estimates.reasons[i] for i in np.flatnonzero(collecting)} == {("collecting",)}
+    assert (estimates.quality[collecting] == Quality.BAD).all()
+    assert np.isnan(estimates.estimate[collecting]).all()
+    assert np.isfinite(estimates.estimate[~collecting]).all()
+    assert decisions[0].trigger == "first"
+
+
+def test_too_few_lab_results_are_named():
+    with pytest.raises(SoftSensorError, match=r"'silicon'.* 10 usable.* 30 are needed"):
+        rows, labs = furnace_events(200)
+        trained(furnace_settings(), rows, labs[:10])
+
+
+def test_a_mistyped_result_in_the_history_is_not_learned():
+    rows, labs = furnace_events(600)
+    labs[20] = replace(labs[20], value=labs[20].value * 10)
+    sensor = trained(furnace_settings(), rows, labs)
+    suspects = [e.sampled for e in sensor.lab_entries if e.state is LabState.SUSPECT]
+    assert suspects == [labs[20].sampled]
+    assert labs[20].sampled not in sensor.model.examples.sampled
+
+
+def test_the_window_stays_bounded(new_sensor, furnace):
+    sensor = new_sensor(retrain={"window": "3d"})  # 72 results
+    sensor.add_labs(furnace[1])
+    sensor.score(furnace[0][:2500])
+    assert 72 <= len(sensor.model.examples) <= 81
+    assert sensor.model.examples.sampled.min() > sensor.time - 3.5 * 86400
+
+
+def test_explain_gives_the_published_estimate_and_its_causes(new_sensor, furnace):
+    sensor, rows = new_sensor(), furnace[0][:100]
+    sensor.add_labs(furnace[1])
+    sensor.switch_tag("top_pressure", on=False)
+    estimates = sensor.score(rows)
+    told = sensor.explain(rows.times[60] + 1)
+    assert (told.time, told.estimate) == (rows.times[60], estimates.estimate[60])
+    assert [i.tag for i in told.inputs if i.fault] == ["top_pressure"]
+    assert told.last_lab.sampled == max(x.sampled for x in furnace[1] if x.known <= told.time)
+    assert max(told.inputs, key=lambda i: abs(i.contribution)).tag != "cooling_water"
+
+
+class TestChangedSettings:
+    def test_other_inputs_keep_the_lab_history(self, new_sensor, furnace):
+        before = new_sensor()
+        inputs = ("new_tag", *before.settings.inputs[::-1][1:])
+        sensor, rows = new_sensor(inputs=inputs), furnace[0][:60]
+        assert sensor.lab_entries == before.lab_entries
+        values = np.column_stack([np.arange(60.0), rows.values[:, ::-1][:, 1:]])
+        estimates, (decision,) = play(sensor, Rows(rows.times, values))
+        assert decision.lab_results == len(before.model.examples)
+        assert estimates.model[-1] == 2
+        assert abs(estimates.estimate[-1] - before.score(rows).estimate[-1]) < 0.05
+
+    def test_another_target_drops_it(self, new_sensor):
+        sensor = new_sensor(target="sulfur")
+        assert (sensor.lab_entries, sensor.model) == ([], None)
+        assert len(sensor.history_rows) == len(new_sensor().history_rows)
+
+    def test_an_excluded_period_leaves_the_model(self, new_sensor):
+        period = {"start": "2025-01-02T00:00:00Z", "end": "2025-01-02T09:59:00Z"}
+        sensor = new_sensor(exclude=[period])
+        assert len(sensor.model.examples) == len(new_sensor().model.examples) - 10
+        assert sensor.due

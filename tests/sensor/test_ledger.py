@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from softsensor.sensor.ledger import Ledger
+from softsensor.sensor.records import LabEntry, LabState
+
+
+def filed(values, estimate=None):
+    ledger = Ledger()
+    bounds = (None, None) if estimate is None else (estimate - 0.1, estimate + 0.1)
+    for time, value in enumerate(values):
+        ledger.file(LabEntry(time, time, value, LabState.ACCEPTED, estimate, *bounds), 0.35)
+    return ledger
+
+
+@pytest.mark.parametrize("cycle", [2, 5, 40])
+def test_a_held_analyser_value_counts_once_a_cycle(cycle):
+    values = np.random.default_rng(0).random(50)
+    ledger = filed(np.repeat(values, cycle)[cycle - 1 :].tolist())
+    assert [entry.value for entry in ledger.entries] == values.tolist()
+
+
+def test_a_lab_with_few_decimals_may_repeat_itself():
+    values = np.random.default_rng(0).choice([0.4, 0.5, 0.6], 500).tolist()
+    assert len(filed(values).entries) >= 490
+
+
+@pytest.mark.parametrize(
+    ("values", "suspects"),
+    [
+        ([0.5, 4.8, 0.51, 0.49], [4.8]),
+        ([0.5, 0.048, 0.51, 0.62], [0.048]),
+        ([0.5, 1.1, 1.2], []),
+        ([0.5, 1.1, 0.52, 1.0], []),
+        ([0.5, 1.1, 1.2, 11.0], [11.0]),
+    ],
+)
+def test_a_surprising_result_needs_a_second_like_it(values, suspects):
+    entries = filed(values, estimate=0.5).entries
+    assert [entry.value for entry in entries if entry.state is LabState.SUSPECT] == suspects
+
+
+def test_news_tells_additions_from_corrections():
+    ledger = filed([0.1, 0.2, 0.3])
+    assert [entry.value for entry in ledger.news()] == [0.1, 0.2, 0.3]
+    ledger.file(LabEntry(1, 9, 0.2, LabState.ACCEPTED), np.inf)
+    assert ledger.news() == []
+    ledger.file(LabEntry(1, 9, 0.25, LabState.ACCEPTED), np.inf)
+    assert ledger.news() is None
+    assert ledger.counts.total() == 3

@@ -1,0 +1,141 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from softsensor.errors import SoftSensorError
+from softsensor.search.workers import InProcess
+from softsensor.sensor.engine import SoftSensor
+from softsensor.sensor.evidence import beats
+from softsensor.sensor.records import Outcome
+from softsensor.sensor.retraining import Challenger, retrain
+from tests.sensors import add_up, furnace_events, play
+
+
+@pytest.fixture
+def running(new_sensor, furnace):
+    """Makes a sensor that has scored 300 rows, and is due for retraining."""
+
+    def make(**settings):
+        sensor = new_sensor(**settings)
+        sensor.add_labs(furnace[1])
+        sensor.score(furnace[0][:300])
+        return sensor
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def spoiled(new_sensor, furnace):
+    """A challenger that was tuned on inputs that were all mixed up."""
+    sensor = new_sensor()
+    sensor.add_labs(furnace[1])
+    sensor.score(furnace[0][:300])
+    request = sensor.request_retraining()
+    rows = request.window.rows
+    mixed = replace(rows, values=np.random.default_rng(0).permutation(rows.values))
+    return retrain(replace(request, window=replace(request.window, rows=mixed)), InProcess()).model
+
+
+def boasting(model):
+    """The model, as if its trial had been perfect."""
+    return Challenger(replace(model, trial=replace(model.trial, estimates=model.trial.values)))
+
+
+def test_equal_estimators_seldom_beat_each_other():
+    rng = np.random.default_rng(0)
+    same = rng.normal(size=20)
+    assert not beats(same, same, 0, 0)
+    assert np.mean([beats(*rng.normal(size=(2, 20)), 0.2, 2) for _ in range(2000)]) < 0.04
+    assert (
+        np.mean([beats(*rng.normal(size=(2, 20)) * [[1], [3]], 0.01, 1) for _ in range(200)]) > 0.97
+    )
+
+
+def test_a_challenger_from_corrupted_data_is_rejected(running, spoiled):
+    sensor = running()
+    sensor.request_retraining()
+    decision = sensor.deliver(Challenger(spoiled))
+    assert (decision.outcome, decision.champion, decision.compared) == (Outcome.REJECTED, 1, 20)
+    assert decision.challenger_rmse > decision.champion_rmse
+    assert (decision.window, decision.seed) == (spoiled.window, spoiled.seed)
+
+
+def test_a_tie_keeps_the_champion(running, spoiled):
+    sensor = running()
+    published = {entry.sampled: entry.estimate for entry in sensor.lab_entries}
+    same = np.array([published[time] for time in spoiled.trial.sampled])
+    twin = Challenger(replace(spoiled, trial=replace(spoiled.trial, estimates=same)))
+    assert sensor.deliver(twin).outcome is Outcome.REJECTED
+
+
+def test_a_swap_is_ramped_and_a_bad_one_rolled_back(running, spoiled, furnace):
+    sensor, unswapped, rows = running(), running(), furnace[0][300:900]
+    assert sensor.deliver(boasting(spoiled)).outcome is Outcome.PROMOTED
+    steady = type(rows)(rows.times[:1], furnace[0].values[299:300])
+    first, kept = sensor.score(steady), unswapped.score(steady)
+    later = sensor.score(rows[1:])
+    apart = np.abs(later.estimate - unswapped.score(rows[1:]).estimate)
+    assert abs(first.estimate[0] - kept.estimate[0]) < 0.3 * apart[later.model == 2].mean()
+    assert (first.model[0], later.model[-1]) == (2, 1)
+    assert sensor.checkpoint().decisions[-1].outcome is Outcome.ROLLED_BACK
+
+
+def test_manual_approval(running, spoiled):
+    sensor = running(retrain={"approval": "manual"})
+    assert sensor.deliver(boasting(spoiled)).outcome is Outcome.WAITING
+    assert (sensor.status().model, sensor.status().waiting) == (1, 2)
+    assert sensor.promote().champion == 2
+    assert sensor.rollback().champion == 1
+    for mistake in (sensor.promote, sensor.rollback, lambda: sensor.promote(7)):
+        with pytest.raises(SoftSensorError):
+            mistake()
+
+
+def test_a_frozen_sensor_neither_learns_nor_retrains(running, new_sensor, furnace):
+    sensor = running()
+    sensor.freeze(True)
+    learned = len(sensor.model.examples)
+    sensor.score(furnace[0][300:600])
+    sensor = SoftSensor.restore(
+        sensor.settings, add_up([new_sensor.checkpoint, sensor.checkpoint()])
+    )
+    assert (len(sensor.model.examples), sensor.due) == (learned, False)
+    sensor.freeze(False)
+    assert (len(sensor.model.examples), sensor.due) == (learned + 25, True)
+
+
+def test_missed_runs_collapse_into_one_and_never_overlap(running, furnace, spoiled):
+    sensor = running(retrain={"every": "1h"})
+    assert sensor.request_retraining() is not None
+    sensor.score(furnace[0][300:600])
+    assert sensor.request_retraining() is None
+    sensor.deliver(Challenger(spoiled))
+    assert sensor.request_retraining() is not None
+    sensor.deliver(Challenger(spoiled))
+    assert not sensor.due
+
+
+def test_a_run_with_no_new_lab_result_is_skipped(new_sensor, furnace):
+    sensor = new_sensor(retrain={"every": "6h"})
+    _, decisions = play(sensor, furnace[0][:220])
+    assert sensor.status().retrains["skipped"] == 3 - len(decisions) >= 2
+
+
+def test_a_failed_run_is_tried_again_later(running, furnace):
+    sensor = running()
+    sensor.request_retraining()
+    assert sensor.fail("Ray is down").champion == 1
+    assert sensor.status().retrain_failed and not sensor.due
+    assert len(sensor.score(furnace[0][300:], pause=True)) == 2
+    assert sensor.due
+
+
+def test_a_change_in_the_plant_brings_a_better_model(new_sensor):
+    rows, labs = furnace_events(2600, change=1300)
+    sensor = new_sensor()
+    sensor.add_labs(labs)
+    _, decisions = play(sensor, rows[1200:])
+    assert any(d.outcome is Outcome.PROMOTED and d.time > rows.times[1300] for d in decisions)
+    errors = np.array([e.error for e in sensor.lab_entries if e.sampled > rows.times[1300]], float)
+    assert np.std(errors[-30:]) < 0.5 * np.sqrt(np.mean(errors[:15] ** 2))
