@@ -43,6 +43,7 @@ class Champion:
         """Learn newly accepted results. None means that earlier ones have changed."""
         memory = self._memory
         if self.is_fixed:
+            memory.move_window()  # so that old rows and results can still be forgotten
             if news is None:
                 self.predictor = self._fixed()
             return

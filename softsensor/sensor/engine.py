@@ -211,8 +211,9 @@ class SoftSensor:
     def _learn(self) -> None:
         """Bring the champion and its track record up to date with the ledger."""
         news, state = self._memory.ledger.news(), self._state
-        count = 1 if news is None else len(news)
-        state.schedule.count(count)
+        if news == [] and state.latest.running is False:
+            return  # an analyser may go on reporting all through a stop
+        state.schedule.count(1 if news is None else len(news))
         for entry in news or ():
             state.track.note(entry)
         if self._roster.champion:

@@ -13,6 +13,7 @@ from softsensor.sensor.records import LabEntry, LabState
 
 NEIGHBOURS = 3
 """How many results on either side can confirm a surprising one."""
+LEARNABLE = (LabState.ACCEPTED, LabState.SUSPECT)
 _sampled = attrgetter("sampled")
 
 
@@ -54,7 +55,7 @@ class Ledger:
         if entry.state is LabState.ACCEPTED and entry.error is not None:
             at = self._place(entry.sampled)
             near = self.entries[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS]
-            near = [other for other in near if other is not old and other.state in _JUDGED]
+            near = [other for other in near if other is not old and other.state in LEARNABLE]
             if abs(entry.error) > surprise and not any(_confirms(o, entry) for o in near):
                 entry = replace(entry, state=LabState.SUSPECT)
             for other in near:
@@ -127,9 +128,6 @@ class Ledger:
                 return False
         self._store(replace(last, held_until=max(entry.sampled, last.held_until or -np.inf)))
         return True
-
-
-_JUDGED = (LabState.ACCEPTED, LabState.SUSPECT)
 
 
 def _confirms(witness: LabEntry, surprising: LabEntry) -> bool:

@@ -19,7 +19,7 @@ from softsensor.sensor.inputs import (
     screen,
     start_inputs,
 )
-from softsensor.sensor.ledger import Ledger
+from softsensor.sensor.ledger import LEARNABLE, Ledger
 from softsensor.sensor.records import LabEntry, LabResult, LabState, Rows
 from softsensor.sensor.settings import DEFAULT_WINDOW, MAX_WINDOW, SensorSettings
 
@@ -224,7 +224,7 @@ class Memory:
         budget = HISTORY_CELLS // len(self.settings.inputs)
         if len(self.history) > max(budget, 1.25 * state.thinned_to):
             period = state.period or self.measure_period()
-            samples = [entry.sampled for entry in self.ledger.entries]
+            samples = [entry.sampled for entry in self.ledger.before(inf, *LEARNABLE)]
             samples += [lab.sampled for lab in state.waiting]
             sampled = np.unique([time for time in samples if time >= self.window_from])
             start = self.history.times.searchsorted(self.window_from - BLOCK * period)

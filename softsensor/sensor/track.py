@@ -9,7 +9,7 @@ import numpy as np
 from softsensor.arrays import Floats
 from softsensor.sensor.drift import residual_drift
 from softsensor.sensor.evidence import beats, rms
-from softsensor.sensor.ledger import Ledger
+from softsensor.sensor.ledger import LEARNABLE, Ledger
 from softsensor.sensor.records import LabEntry, LabState, Reason
 
 COVERAGE = 0.9
@@ -90,7 +90,7 @@ def assess(ledger: Ledger, state: TrackState, took_over: float, tolerance: float
     table = np.array(pairs, float).reshape(-1, 3)
     ours, held = (table[:, :2] - table[:, 2:]).T
     covered = [entry.covered for entry in entries[-INTERVAL_RESULTS:]]
-    latest = next(ledger.before(inf, LabState.ACCEPTED, LabState.SUSPECT), None)
+    latest = next(ledger.before(inf, *LEARNABLE), None)
     far_off = own > 0 and abs(errors[-1]) > 2 * max(width, typical)
     warnings = {
         Reason.LAB_SUSPECT: latest is not None and latest.state is LabState.SUSPECT,
