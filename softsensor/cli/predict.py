@@ -1,0 +1,54 @@
+"""`softsensor predict`."""
+
+from pathlib import Path
+
+import click
+
+from softsensor.cli import options
+from softsensor.cli.file_work import check_outputs, config_option, read
+from softsensor.errors import SoftSensorError
+
+
+@click.command()
+@click.argument("model_file", metavar="MODEL", type=options.EXISTING_FILE)
+@options.data_argument
+@click.option("--out", type=options.NEW_FILE, required=True, help="The CSV file to write.")
+@config_option
+@options.sensor_option
+@options.file_option
+def predict(
+    model_file: Path,
+    data: Path,
+    out: Path,
+    config: Path | None,
+    sensor: str | None,
+    file_options: tuple[str, ...],
+) -> None:
+    """Estimate each row of a file, with a model from `train`.
+
+    The model brings its own settings, and learns nothing here. A --config says only how to read
+    DATA, and what the sensor is called.
+    """
+    from softsensor.formats.config import SensorFiles, load_sensor
+    from softsensor.formats.estimates_file import write_estimates
+    from softsensor.formats.model_file import load_model
+    from softsensor.offline import training
+    from softsensor.offline.assessment import quality_shares
+
+    check_outputs([out], [model_file, data, config])
+    model = load_model(model_file)
+    settings = model.settings
+    name, found = sensor, SensorFiles(target=settings.target)
+    if config:
+        name, found = load_sensor(config, sensor, settings.target)
+        settings = settings.model_copy(update={"timezone": found.timezone or settings.timezone})
+    table = read(data, settings, found.file, file_options, need_target=False)
+    if model.timed and not table.timed:
+        raise SoftSensorError(
+            f"{data} has no time column, and this model needs one, as it looks back in time. "
+            "Name it with --file time=COLUMN."
+        )
+    with options.progress_bar("Estimating") as progress:
+        estimates = training.predict(model, table.rows, progress)
+    write_estimates(out, name or settings.target, estimates, table.timed, table.zoned)
+    options.say(f"Wrote {len(estimates):,} estimates to {out}: {quality_shares(estimates)}.")

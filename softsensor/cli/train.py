@@ -1,0 +1,59 @@
+"""`softsensor train`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from softsensor.cli.file_work import Source, learning_options, print_findings
+from softsensor.cli.options import NEW_FILE, progress_bar, say
+
+
+@click.command()
+@learning_options
+@click.option("--out", type=NEW_FILE, required=True, help="The model file to write.")
+def train(
+    out: Path, report: Path | None, ray: str | None, tolerances: tuple[float, ...], **source: Any
+) -> None:
+    """Tune a model on a file and save it, for `predict`.
+
+    Its errors are measured on the last fifth of the lab results, which a first model has not seen.
+    The saved model is then trained on all of them. DATA needs no time column.
+    """
+    from softsensor.cluster.evaluators import open_workers
+    from softsensor.formats.model_file import save_model
+    from softsensor.offline import training
+    from softsensor.offline.assessment import assess
+    from softsensor.offline.report import Report, write_report
+
+    name, data = Source(**source).read(out, report)
+    with open_workers(ray) as workers, progress_bar("Training") as progress:
+        result = training.train(data.settings, data.rows, data.labs, data.timed, workers, progress)
+    save_model(result.model, out)
+    summary = (
+        f"Saved {out}, trained on {result.model.lab_results:,} lab results.\n"
+        f"Errors are on the last {len(result.held_out):,} rows, held out from a first model, "
+        "with no lab updates."
+    )
+    say(summary)
+    assessment = assess(
+        result.held_out,
+        data.rows,
+        result.sensor.lab_entries,
+        result.sensor,
+        tolerances,
+        result.learned_until,
+    )
+    print_findings(assessment, result.model)
+    if report:
+        write_report(
+            report,
+            Report(
+                f"Training of {name}",
+                [summary, *data.notes],
+                result.held_out,
+                assessment,
+                result.model,
+                zoned=data.zoned,
+            ),
+        )

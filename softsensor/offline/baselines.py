@@ -1,0 +1,154 @@
+"""What a plant would run without this sensor: the last lab value, or PLS with a bias update."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+from threadpoolctl import threadpool_limits
+
+from softsensor.arrays import Floats, Ints
+from softsensor.sensor.records import Rows
+from softsensor.sensor.settings import DEFAULT_WINDOW
+
+COMPONENTS = (1, 2, 3, 5, 8, 12, 20)
+GAINS = (0.0, 0.03, 0.1, 0.3, 0.6, 1.0)
+_EDGES = np.array([0, 1, 2, 4, 8, 12, 16, 24, 32])
+LAGS = (_EDGES[:2], _EDGES[:4], _EDGES, 8 * _EDGES)
+"""Each input enters as its means between these numbers of periods ago."""
+FEWEST = 8
+"""Lab results for a first fit."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Lab results, in the order they became known."""
+
+    row: Ints  # the last row at or before the sample
+    seen: Ints  # how many of the results could be used at that row; never the sample's own
+    values: Floats
+
+
+def last_lab(samples: Samples) -> Floats:
+    """For each sample, the result of the newest sample known by then. NaN before the first."""
+    order = np.arange(len(samples.row))
+    newest = np.maximum.accumulate(
+        np.where(samples.row == np.maximum.accumulate(samples.row), order, 0)
+    )
+    return np.append(np.nan, samples.values[newest])[samples.seen]
+
+
+def mean_lab(samples: Samples) -> Floats:
+    """For each sample, the mean of the results known by then. NaN before the first."""
+    means = np.cumsum(samples.values) / np.arange(1, len(samples.values) + 1)
+    return np.append(np.nan, means)[samples.seen]
+
+
+@threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
+def pls(
+    rows: Rows, samples: Samples, start: int, period: float | None, gains: Sequence[float] = GAINS
+) -> Floats:
+    """For each sample, PLS's estimate from the results known by then. NaN before its first fit.
+
+    It is fitted when `start` results are known, and again whenever a tenth of its window is new.
+    Every choice of lags, components and bias gain runs side by side, from before `start`, and each
+    refit puts in service the one that has done best so far. Without a period there are no lags.
+    """
+    past = _Past(rows, period)
+    lags = LAGS if period else LAGS[:1]
+    values, seen = samples.values, samples.seen
+    estimates = np.full(len(values), np.nan)
+    squares = np.zeros((len(values), len(lags) * len(gains) * len(COMPONENTS)), np.float32)
+    spread = values[:start].std() or 1.0 if start else 1.0
+    sizes = _refits(start, int(seen.max(initial=0)))
+    for size, following in zip(sizes, [*sizes[1:], len(values) + 1], strict=False):
+        served = np.flatnonzero((size <= seen) & (seen < following))
+        if not len(served):
+            continue
+        first = max(size - DEFAULT_WINDOW, 0)
+        known = slice(first, seen[served].max())
+        y = _tamed(values[known], size - first)
+        candidates = []
+        for edges in lags:
+            x = past.means(np.append(samples.row[known], samples.row[served]), edges)
+            raw = _fit_and_predict(_tamed(x, size - first), y[: size - first])
+            errors, ahead = y[:, None] - raw[: len(y)], raw[len(y) :]
+            for gain in gains:
+                bias = lfilter([gain], [1, gain - 1], errors, axis=0)
+                candidates.append(ahead + bias[seen[served] - first - 1])
+        tried = np.hstack(candidates)
+        # Recent errors count most, since early fits on few results favour the simplest choice.
+        weights = np.linspace(0, 1, size - first) ** 2
+        estimates[served] = tried[:, np.argmin(weights @ squares[first:size])]
+        truth = _tamed(np.append(values[first:size], values[served]), size - first)[size - first :]
+        squares[served] = ((tried - truth[:, None]) / spread) ** 2
+    return estimates
+
+
+def pls_coefficients(x: Floats, y: Floats, most: int) -> Floats:
+    """(features, most): the coefficients with 1, 2, ... components, for centred x and y.
+
+    These are conjugate-gradient steps on the normal equations, so one pass gives them all. Once
+    the inputs have nothing more to give, the last ones are repeated.
+    """
+    steps, loadings = np.zeros((2, x.shape[1], most))
+    fits = np.zeros(most)
+    left = x.T @ y
+    floor = 1e-9 * np.linalg.norm(left)
+    for k in range(most):
+        if np.linalg.norm(left) <= floor:
+            break
+        step = left - steps @ (left @ loadings)
+        score = x @ step
+        length = np.linalg.norm(score)
+        steps[:, k], loadings[:, k] = step / length, score @ x / length
+        fits[k] = score @ y / length
+        left = left - fits[k] * loadings[:, k]
+    return np.cumsum(steps * fits, axis=1)
+
+
+def _fit_and_predict(x: Floats, y: Floats) -> Floats:
+    """(rows of x, COMPONENTS), fitted on the first rows, which have a `y`."""
+    fitted = x[: len(y)]
+    spread, centre = fitted.std(axis=0), fitted.mean(axis=0)
+    z = (x - centre) / np.where(spread > 1e-9 * np.abs(fitted).max(axis=0), spread, np.inf)
+    coefficients = pls_coefficients(z[: len(y)], y - y.mean(), COMPONENTS[-1])
+    raw: Floats = y.mean() + z @ coefficients[:, np.subtract(COMPONENTS, 1)]
+    return raw
+
+
+def _tamed(values: Floats, count: int) -> Floats:
+    """Clipped far outside the usual range of the first `count`, as a careful engineer would."""
+    low, high = np.quantile(values[:count], [0.02, 0.98], axis=0, method="nearest")
+    tamed: Floats = np.clip(values, low - 2 * (high - low), high + 2 * (high - low))
+    return tamed
+
+
+def _refits(start: int, most: int) -> list[int]:
+    """The numbers of known results at which PLS is fitted."""
+    start = max(start, FEWEST)
+    sizes = sorted({max(start * tenths // 10, FEWEST) for tenths in range(4, 11)})
+    while sizes[-1] < most:
+        sizes.append(sizes[-1] + max(min(sizes[-1], DEFAULT_WINDOW) // 10, 1))
+    return sizes
+
+
+class _Past:
+    """The inputs, with gaps bridged by the last reading."""
+
+    def __init__(self, rows: Rows, period: float | None) -> None:
+        self.times, self.period = rows.times, period or 1.0
+        held = pd.DataFrame(rows.values).where(np.isfinite(rows.values)).ffill().bfill().fillna(0)
+        # Measured from its first reading, a tag is exactly zero until it has moved.
+        self.sums = np.zeros((len(rows) + 1, held.shape[1]))
+        np.cumsum((held - held.iloc[0]).to_numpy(), axis=0, out=self.sums[1:])
+
+    def means(self, row: Ints, edges: Ints) -> Floats:
+        """(row, stretches × tags). A stretch without a row takes the row before it."""
+        ago = np.maximum(edges - 0.5, 0) * self.period
+        ends = np.searchsorted(self.times, self.times[row, None] - ago, "right")
+        stop = np.maximum(ends[:, :-1], 1)
+        begin = np.minimum(ends[:, 1:], stop - 1)
+        means: Floats = (self.sums[stop] - self.sums[begin]) / (stop - begin)[..., None]
+        return means.reshape(len(row), -1)

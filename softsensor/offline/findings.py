@@ -1,0 +1,60 @@
+"""What a model found, and what became of its challengers, as text for a terminal or a page."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from softsensor.formats.times import format_time
+from softsensor.offline.assessment import Table, number
+from softsensor.sensor.model import Model
+from softsensor.sensor.records import Decision, TagInsight
+from softsensor.sensor.settings import format_duration
+
+NEGLIGIBLE = 0.01
+"""Below this share of the importance, a tag's sign and dead time are only noise."""
+
+
+def ranked_tags(model: Model) -> list[tuple[str, TagInsight]]:
+    """The inputs, most important first."""
+    tags = zip(model.settings.inputs, model.tuned.insights, strict=True)
+    return sorted(tags, key=lambda pair: -pair[1].importance)
+
+
+def tag_table(model: Model) -> Table:
+    header = ["Tag", "Importance", "Sign", "Gain", "Dead time", "Span"][: 6 if model.timed else 4]
+    floor = min(NEGLIGIBLE, 0.25 / len(model.settings.inputs))
+    rows = []
+    for tag, found in ranked_tags(model):
+        sign = "raises" if found.gain > 0 else "lowers" if found.gain < 0 else "-"
+        times = format_duration(found.dead_time), format_duration(found.span)
+        details = [sign, f"{found.gain:+.3g}", *times] if found.importance >= floor else ["-"] * 4
+        rows.append([tag, f"{found.importance:.1%}", *details][: len(header)])
+    return Table(header, rows)
+
+
+def decision_table(decisions: Sequence[Decision], zoned: bool = True) -> Table:
+    return Table(
+        ["Time", "Model", "Trigger", "Outcome", "RMSE", "Champion's", "Why"],
+        [
+            [
+                moment(decision.time, zoned),
+                number(decision.model, "d"),
+                decision.trigger,
+                decision.outcome.replace("_", " "),
+                number(decision.challenger_rmse),
+                number(decision.champion_rmse),
+                decision.reason,
+            ]
+            for decision in decisions
+        ],
+    )
+
+
+def count_outcomes(decisions: Sequence[Decision]) -> str:
+    """Such as `3 promoted, 5 rejected`."""
+    counts = Counter(d.outcome.replace("_", " ") for d in decisions if d.trigger != "first")
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) or "none"
+
+
+def moment(time: float | None, zoned: bool = True) -> str:
+    """A time in UTC, or as the file wrote it if that named no zone."""
+    return "-" if time is None else format_time(time).removesuffix("" if zoned else "Z")
