@@ -19,6 +19,7 @@ PERSISTENCE = 3
 _RECENT = 8
 _RECENT_PERIODS = 50  # a row from before a longer gap says nothing about the next
 _LIVELY_PERIODS = 100
+_BEFORE = _RECENT - PERSISTENCE - 1  # among the recent rows, the last before a confirmed step
 _LAGS = np.arange(_RECENT)[:, None]
 
 
@@ -33,6 +34,16 @@ class CheckState:
     spiked: Floats  # when it last changed by a spike
     recent: Floats  # (_RECENT, inputs) NaN where there was no possible reading
     recent_times: Floats  # (_RECENT,)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Each array is (n, inputs)."""
+
+    values: Floats  # the latest reading that was a value
+    faults: Codes
+    doubtful: Bools  # a jump that is not yet borne out, though it may be used
+    steps: Floats  # the size of a step as large as a spike, in the row that confirms it; else 0
 
 
 def start_checks(inputs: int) -> CheckState:
@@ -74,11 +85,8 @@ def check(
     bounds: tuple[Floats, Floats],
     familiarity: Familiarity | None,
     state: CheckState,
-) -> tuple[Floats, Codes, Bools]:
-    """Each input's latest value, its fault, and whether it is a doubtful jump that is used anyway.
-
-    While the plant is down, a reading can only be missing.
-    """
+) -> Checked:
+    """Judges rows of inputs. While the plant is down, a reading can only be missing."""
     times, up = rows.times, ~down[:, None]
     reported = np.isfinite(rows.values)
     values = carry(rows.values, reported, state.value)
@@ -91,7 +99,7 @@ def check(
 
     recent = np.concatenate([state.recent, np.where(missing | outside | ~up, np.nan, values)])
     recent_times = np.concatenate([state.recent_times, times])
-    doubtful, spike = _sudden(recent, recent_times, limits, familiarity)
+    doubtful, spike, steps = _sudden(recent, recent_times, limits, familiarity)
     spiked = last_time(times, spike & moved, state.spiked)
     flat = times[:, None] - changed > limits.flat
     # A transmitter that jumps and then stands still has died: that is no step that persists.
@@ -111,32 +119,36 @@ def check(
     state.reported, state.changed = reported_at[-1].copy(), changed[-1].copy()
     state.spiked = spiked[-1].copy()
     state.recent, state.recent_times = recent[-_RECENT:].copy(), recent_times[-_RECENT:].copy()
-    return values, faults, doubtful
+    return Checked(values, faults, doubtful, steps)
 
 
 def _sudden(
     values: Floats, times: Floats, limits: Limits, familiarity: Familiarity | None
-) -> tuple[Bools, Bools]:
-    """Jumps that recent rows do not bear out, and those of them that are too large to use.
+) -> tuple[Bools, Bools, Floats]:
+    """Jumps that recent rows do not bear out, those too large to use, and confirmed steps.
 
     The first rows of `values` are the recent ones from before the batch.
     """
     doubtful, spike = np.zeros((2, len(values) - _RECENT, values.shape[1]), bool)
-    steps = np.abs(values[1:] - values[:-1])
-    jumped = np.asarray((steps[_RECENT - PERSISTENCE :] > limits.jump).any(axis=1))
+    steps = np.zeros(spike.shape)
+    jumps = np.abs(values[1:] - values[:-1])
+    jumped = np.asarray((jumps[_BEFORE:] > limits.jump).any(axis=1))
     if not jumped.any():
-        return doubtful, spike
-    at = np.flatnonzero(np.convolve(jumped, np.ones(PERSISTENCE), "valid"))
+        return doubtful, spike, steps
+    at = np.flatnonzero(np.convolve(jumped, np.ones(PERSISTENCE + 1), "valid"))
     now, past = values[at + _RECENT], values[at + _LAGS]  # (m, inputs), (_RECENT, m, inputs)
     past[times[at + _RECENT] - times[at + _LAGS] > _RECENT_PERIODS * limits.period] = np.nan
     moves = now - past
     distance = np.abs(moves)
-    step = np.fmax.reduce(steps[at + _LAGS[-PERSISTENCE:]])
+    jump = np.fmax.reduce(jumps[at + _LAGS[-PERSISTENCE:]])
     for found, limit in ((doubtful, limits.jump), (spike, limits.spike)):
         near, far = (distance <= limit).sum(axis=0), (distance > limit).sum(axis=0)
-        found[at] = (step > limit) & (near < PERSISTENCE) & (far >= PERSISTENCE)
+        found[at] = (jump > limit) & (near < PERSISTENCE) & (far >= PERSISTENCE)
     if familiarity:
         shared = familiarity.shares(np.nan_to_num(moves[-PERSISTENCE]))
         doubtful[at] &= ~shared
         spike[at] &= ~shared
-    return doubtful, spike
+    # A step is confirmed when the tag is still far from all the rows before its jump.
+    lasted = distance[: _BEFORE + 1].min(axis=0) > limits.spike / 2
+    steps[at] = np.where(lasted & (jumps[at + _BEFORE] > limits.spike), moves[_BEFORE], 0.0)
+    return doubtful, spike, steps

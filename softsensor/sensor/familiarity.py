@@ -55,11 +55,12 @@ class Familiarity:
         return blamed
 
 
-def learn_familiarity(values: Floats, noise: Floats) -> Familiarity:
+def learn_familiarity(values: Floats, noise: Floats, independent: Floats) -> Familiarity:
     """From rows (n, inputs) in time order, with NaN for readings that are not to be used.
 
     `noise` (m, inputs) samples the fast variation that averaging has taken out of those rows.
-    Neighbouring rows are alike, so the shrinkage and the limits are set on held-out blocks.
+    Neighbouring rows are alike, so the shrinkage and the limits are set on held-out blocks, and
+    widened where the rows are worth few `independent` (inputs,) ones.
     """
     known = np.isfinite(values).sum(axis=0) > 0
     values = np.where(known, values if len(values) else np.zeros((1, len(known))), 0.0)
@@ -67,7 +68,9 @@ def learn_familiarity(values: Floats, noise: Floats) -> Familiarity:
     spread = np.sqrt(spread + (noise**2).sum(axis=0) / max(len(noise), 1))
     low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
     scale = np.where(spread > 1e-9 * np.abs(mean), spread, np.where(mean, 0.01 * np.abs(mean), 1.0))
-    margin = np.where(known, np.where(high > low, 2 * scale, 0.1 * scale), np.inf)
+    margin = np.where(
+        known, np.where(high > low, (2 + 6 / independent) * scale, 0.1 * scale), np.inf
+    )
     z = _complete((values - mean) / scale)
     noise = noise / scale
     extra = noise.T @ noise / max(len(noise), 1)
@@ -82,7 +85,8 @@ def learn_familiarity(values: Floats, noise: Floats) -> Familiarity:
     kept = int(np.searchsorted(np.cumsum(variances), _EXPLAINED * variances.sum())) + 1
     peaks = [np.quantile(s @ _weights(v, kept, shrinkage), 0.99, axis=0) for v, s in folds]
     # The worst block is left out, since it may hold a fault that no check found.
-    limits = _HEADROOM * np.sort(peaks, axis=0)[-2] if peaks else np.full(2, 1e12)
+    headroom = _HEADROOM + 8 / np.median(independent)
+    limits = headroom * np.sort(peaks, axis=0)[-2] if peaks else np.full(2, 1e12)
     limits = np.maximum(limits, [kept + 6 * np.sqrt(2 * kept) + 10, 0.05])
     precision = axes / _shrink(variances, shrinkage) @ axes.T
     weights = _weights(variances, kept, shrinkage) / limits

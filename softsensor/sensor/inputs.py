@@ -17,7 +17,13 @@ from softsensor.sensor.checks import (
     possible_range,
     start_checks,
 )
-from softsensor.sensor.drift import MovingMeans, alarm_levels, correlation_times, start_means
+from softsensor.sensor.drift import (
+    MovingMeans,
+    alarm_levels,
+    correlation_times,
+    independent_rows,
+    start_means,
+)
 from softsensor.sensor.familiarity import Familiarity, learn_familiarity
 from softsensor.sensor.filling import conditional_means
 from softsensor.sensor.limits import Limits, learn_limits, no_limits, spread_out
@@ -36,7 +42,7 @@ class InputProfile:
     limits: Limits
     familiarity: Familiarity
     correlation: Floats  # (inputs,) the periods in which each forgets its past
-    drift_levels: Floats  # (horizons, inputs) in the tags' own units
+    drift_levels: Floats  # (horizons, inputs) in standard deviations
 
     @property
     def typical(self) -> Floats:
@@ -107,10 +113,9 @@ def learn_profile(
         spacing = np.diff(cleaned.times, prepend=cleaned.times[0] - period) / period
         noise = _fast_noise(cleaned.values, spacing)
         periods = float(np.minimum(spacing, np.quantile(spacing, 0.99)).sum())
-    familiarity = learn_familiarity(sample.values, noise)
-    correlation = correlation_times(sample.times / period, familiarity.standardise(sample.values))
-    levels = alarm_levels(correlation, periods) * familiarity.scale
-    return InputProfile(limits, familiarity, correlation, levels)
+    correlation = correlation_times(sample.times / period, sample.values)
+    familiarity = learn_familiarity(sample.values, noise, independent_rows(correlation, periods))
+    return InputProfile(limits, familiarity, correlation, alarm_levels(correlation, periods))
 
 
 def screen(
@@ -138,18 +143,22 @@ def screen(
             readings = readings.copy()
             readings[:, switched_off] = BAD
             state.good_time[switched_off] = -np.inf  # its last reading is not trusted either
-        read, faults[part], doubtful = check(
+        checked = check(
             Rows(times, readings), down[part], limits, bounds, familiarity, state.checks
         )
-        good = faults[part] == 0
+        faults[part] = checked.faults
+        read, good = checked.values, checked.faults == 0
         if familiarity and not up.all():
             # The model's lags reach back into a stop, whose readings it was never trained on.
             good &= up[:, None] | ((read >= familiarity.low) & (read <= familiarity.high))
         values[part] = _fill(times, read, good, profile, bounds, state)
-        state.means.add(read[up], good[up])
+        if up.any():
+            state.means.add(read[up], good[up], checked.steps[up])
         if familiarity:
             measured = good & up[:, None]
-            unfamiliar[part] = familiarity.blame(values[part], measured) | (doubtful & measured)
+            unfamiliar[part] = familiarity.blame(values[part], measured) | (
+                checked.doubtful & measured
+            )
     if switched_off:
         faults[:, switched_off] = Fault.OFF
     lost = _lost(faults, familiarity, importance)
@@ -158,7 +167,7 @@ def screen(
 
 def input_drift(profile: InputProfile, state: InputState) -> Floats:
     """Each input's drift, where 1 is the alarm level. NaN in a stop, or for a lost input."""
-    scores = state.means.scores(profile.typical, profile.drift_levels)
+    scores = state.means.scores(profile.typical, profile.familiarity.scale, profile.drift_levels)
     return np.where(profile.familiarity.known & (not state.running.down), scores, np.nan)
 
 
@@ -187,8 +196,8 @@ def _passed(
     state, bounds = start_checks(len(settings.inputs)), possible_range(limits, settings)
     parts = [raw.values[:0]]
     for part in _chunks(*raw.values.shape):
-        values, faults, _ = check(raw[part], down[part], limits, bounds, None, state)
-        parts.append(np.where(faults[picked[part]], np.nan, values[picked[part]]))
+        checked = check(raw[part], down[part], limits, bounds, None, state)
+        parts.append(np.where(checked.faults, np.nan, checked.values)[picked[part]])
     values = np.concatenate(parts)
     present = np.isfinite(values).sum(axis=1)
     enough = present > present.max(initial=0) / 2
