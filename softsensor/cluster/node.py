@@ -1,0 +1,183 @@
+"""A Ray node in the foreground: `python -m softsensor.cluster.node`.
+
+Every Ray process that softsensor runs is started here. `ray start` and a bare `ray.init` probe a
+public address, query cloud metadata services and post a usage report. This does none of that, and
+when it ends it leaves neither a process nor a file.
+"""
+
+import ctypes
+import json
+import logging
+import os
+import shutil
+import socket
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+import psutil
+
+from softsensor.cluster.session import LOOPBACK, silence_ray
+from softsensor.errors import SoftSensorError
+from softsensor.signals import stop_on_signals
+
+LOG_FILES = 100
+OBJECT_STORE_BYTES = 256 * 2**20  # what does not fit goes to the node's folder
+_SET_CHILD_SUBREAPER = 36
+
+
+@click.command()
+@click.option("--address", metavar="HOST:PORT", help="The head to join. Without it, be the head.")
+@click.option("--host", help="The name or IP at which other nodes reach this one.  [default: "
+              f"{LOOPBACK} for a head, else the IP that faces the head]")  # fmt: skip
+@click.option("--port", default=6379, show_default=True, help="A head's port; 0 takes a free one.")
+@click.option("--cpus", type=click.IntRange(0), help="Evaluators to run.  [default: one a core]")
+@click.option("--private", "folder", type=Path, hidden=True)
+def main(
+    address: str | None, host: str | None, port: int, cpus: int | None, folder: Path | None
+) -> None:
+    """Run a Ray head or worker until it is stopped. RAY_AUTH_TOKEN holds the cluster's token."""
+    stop = stop_on_signals()
+    if folder:  # this node serves the process that started it, and must not slow or outlive it
+        os.nice(10)
+        threading.Thread(target=_await_owner, args=[stop]).start()
+    home = folder or Path(tempfile.mkdtemp(prefix="softsensor-ray-"))
+    if sys.platform == "linux":  # orphans come to this process, so `_end_processes` finds them
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    failures: list[str] = []
+
+    def run() -> None:
+        try:
+            node = _start(home, address, host, port, cpus)
+            click.echo(json.dumps({"address": node.gcs_address}))
+            while not (dead := node.dead_processes()):
+                _prune(Path(node.get_logs_dir_path()))
+                time.sleep(1)
+            failures.append(f"Ray's {dead[0][0]} process has ended")
+        except Exception as error:
+            failures.append(str(error))
+        stop.set()
+
+    # Ray can block for minutes where no signal handler runs, so it gets a thread of its own.
+    threading.Thread(target=run, daemon=True).start()
+    stop.wait()
+    failure = failures[0] if failures else None
+    _end_processes()
+    shutil.rmtree(home, ignore_errors=True)
+    if failure:
+        with suppress(BrokenPipeError):
+            click.echo(
+                json.dumps({"error": failure}) if folder else f"Error: {failure}", err=not folder
+            )
+    os._exit(1 if failure else 0)
+
+
+def _await_owner(stop: threading.Event) -> None:
+    os.read(0, 1)  # nothing is ever written; it returns when the other end is closed
+    stop.set()
+
+
+def _start(folder: Path, address: str | None, host: str | None, port: int, cpus: int | None) -> Any:
+    ip = _facing(address) if address else LOOPBACK
+    if host:
+        ip = _resolve(host)
+    if not address:
+        try:
+            socket.create_server((ip, port)).close()
+        except OSError as error:
+            raise SoftSensorError(f"Ray cannot listen on {ip}:{port}: {error}") from error
+
+    silence_ray()
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+    from ray.exceptions import AuthenticationError
+
+    class QuietNode(Node):
+        def start_api_server(self, **_: Any) -> None:
+            """Nothing. Even with no dashboard, that is the process which contacts the outside."""
+
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    settings = RayParams(
+        gcs_address=address,
+        gcs_server_port=None if address else port,
+        node_ip_address=ip,
+        num_cpus=cpus,
+        num_gpus=0,
+        resources={"TPU": 0},  # looking for one asks a metadata service
+        object_store_memory=OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
+        no_monitor=True,
+        temp_dir=str(folder),
+        # Ray's own names for these overrun the length of a socket's path.
+        plasma_store_socket_name=str(folder / "store"),
+        raylet_socket_name=str(folder / "raylet"),
+    )
+    try:
+        ensure_token_if_auth_enabled(create_token_if_missing=False)
+        return QuietNode(settings, head=not address, shutdown_at_exit=False, spawn_reaper=True)
+    except AuthenticationError as error:
+        raise SoftSensorError(
+            "Ray's token is missing or wrong; set RAY_AUTH_TOKEN to the same secret for the head, "
+            "each worker and softsensor"
+        ) from error
+
+
+def _facing(address: str) -> str:
+    """This machine's IP as the head sees it."""
+    try:
+        head = urlsplit(f"//{address}")
+        if not head.port or head.netloc != address:
+            raise ValueError
+    except ValueError:
+        raise SoftSensorError(
+            f"{address!r} is no Ray address; write `local`, or the head's HOST:PORT (often 6379)"
+        ) from None
+    try:
+        with socket.create_connection((head.hostname, head.port), timeout=10) as connection:
+            return str(connection.getsockname()[0])
+    except OSError as error:
+        raise SoftSensorError(
+            f"cannot reach Ray at {address} ({error}); check that its head is running"
+        ) from error
+
+
+def _resolve(host: str) -> str:
+    try:
+        return socket.gethostbyname(host)
+    except OSError as error:
+        raise SoftSensorError(f"--host {host} does not resolve: {error}") from error
+
+
+def _prune(logs: Path) -> None:
+    """Ray rotates each log, but starts new ones for every process."""
+    with suppress(FileNotFoundError):  # one was just rotated
+        files = [file for file in logs.rglob("*") if file.is_file()]
+        for file in sorted(files, key=lambda file: file.stat().st_mtime)[:-LOG_FILES]:
+            file.unlink()
+
+
+def _end_processes() -> None:
+    this = psutil.Process()
+    # Asked politely, a raylet tells the head that it is leaving, so work moves on at once.
+    with suppress(psutil.NoSuchProcess):
+        raylets = [child for child in this.children() if child.name() == "raylet"]
+        for raylet in raylets:
+            raylet.terminate()
+        psutil.wait_procs(raylets, timeout=1)
+    while descendants := this.children(recursive=True):
+        for process in descendants:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(this.children(), timeout=1)
+
+
+if __name__ == "__main__":
+    main()
