@@ -33,7 +33,7 @@ def backtest(
     from softsensor.formats.times import parse_time
     from softsensor.offline import backtest as replay
     from softsensor.offline.assessment import assess, champion_of
-    from softsensor.offline.findings import count_outcomes, moment
+    from softsensor.offline.findings import describe_run
     from softsensor.offline.report import Report, write_report
 
     name, data = Source(**source).read(out, report)
@@ -55,11 +55,7 @@ def backtest(
     estimates, sensor = result.estimates, result.sensor
     if out:
         write_estimates(out, name, estimates, zoned=data.zoned)
-    first, last = (moment(time, data.zoned) for time in estimates.times[[0, -1]])
-    summary = (
-        f"Replayed {len(estimates):,} rows, from {first} to {last}. "
-        f"Retrainings: {count_outcomes(result.decisions)}."
-    )
+    summary = describe_run("Replayed", estimates, result.decisions, data.zoned)
     say(summary)
     assessment = assess(estimates, data.rows, result.entries, sensor, tolerances)
     model = champion_of(sensor)

@@ -49,9 +49,11 @@ class Assessment:
         return float(np.mean((self.lower <= self.actual) & (self.actual <= self.upper)))
 
     @property
-    def unbeaten(self) -> list[str]:
-        """The baselines whose RMSE is as low as the sensor's, or lower."""
-        return [name for name in self.baselines if self._gain(name) <= 0]
+    def standing(self) -> str:
+        """`ahead` of every baseline beyond chance, `behind` one of them, or else `level`."""
+        if any(self._gain(name) <= 0 for name in self.baselines):
+            return "behind"
+        return "ahead" if self.baselines and all(map(self._clear, self.baselines)) else "level"
 
     def table(self) -> Table:
         hits = [f"Hit rate ±{tolerance:.3g}" for tolerance in self.tolerances]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from softsensor.formats.times import format_time
 from softsensor.offline.assessment import Table, number
 from softsensor.sensor.model import Model
-from softsensor.sensor.records import Decision, TagInsight
+from softsensor.sensor.records import Decision, Estimates, Fault, Reason, TagInsight
 from softsensor.sensor.settings import format_duration
 
 NEGLIGIBLE = 0.01
@@ -49,10 +49,23 @@ def decision_table(decisions: Sequence[Decision], zoned: bool = True) -> Table:
     )
 
 
-def count_outcomes(decisions: Sequence[Decision]) -> str:
-    """Such as `3 promoted, 5 rejected`."""
+def describe_run(
+    verb: str, estimates: Estimates, decisions: Sequence[Decision], zoned: bool = True
+) -> str:
+    first, last = (moment(time, zoned) for time in estimates.times[[0, -1]])
     counts = Counter(d.outcome.replace("_", " ") for d in decisions if d.trigger != "first")
-    return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) or "none"
+    outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
+    return f"{verb} {len(estimates):,} rows, {first} to {last}.\nRetrainings: {outcomes or 'none'}."
+
+
+def input_state(tag: str, fault: Fault, reasons: Sequence[str]) -> str:
+    if fault:
+        return f"{fault.name.lower()}, filled in"
+    return Reason.UNFAMILIAR if f"{Reason.UNFAMILIAR}:{tag}" in reasons else "ok"
+
+
+def interval(lower: float | None, upper: float | None) -> str:
+    return "-" if lower is None else f"{number(lower)} to {number(upper)}"
 
 
 def moment(time: float | None, zoned: bool = True) -> str:

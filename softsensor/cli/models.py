@@ -1,0 +1,96 @@
+"""`softsensor models`."""
+
+from pathlib import Path
+from typing import Literal, get_args
+
+import click
+
+from softsensor.cli.live import Live, check_operand
+from softsensor.cli.options import config_argument, print_table, say, sensor_option
+from softsensor.errors import SoftSensorError
+
+Action = Literal["list", "show", "retrain", "promote", "rollback", "freeze", "unfreeze"]
+RECENT_DECISIONS = 20
+
+
+@click.command()
+@config_argument
+@click.argument("action", metavar="ACTION", type=click.Choice(get_args(Action)))
+@click.argument("version", type=click.IntRange(1), required=False)
+@sensor_option
+def models(config_file: Path, action: Action, version: int | None, sensor: str | None) -> None:
+    """See and control a sensor's models.
+
+    \b
+    list               The kept models, and the latest decisions.
+    show [VERSION]     What a model found, and the evidence on it. By default, the champion.
+    retrain            Train a challenger now. It must still beat the champion.
+    promote [VERSION]  Make a model the champion. By default, the one waiting for approval.
+    rollback           Go back to the previous champion.
+    freeze, unfreeze   Stop, or resume, promotions and learning from lab results.
+    """
+    from softsensor.service.control import Command
+
+    check_operand(action, version, "VERSION", needs=(), may=("show", "promote"))
+    live = Live(config_file, sensor)
+    if action == "list":
+        _list(live)
+    elif action == "show":
+        _show(live, version)
+    else:
+        live.send(Command(action, version=version))
+
+
+def _list(live: Live) -> None:
+    from softsensor.offline.assessment import champion_of
+    from softsensor.offline.findings import decision_table, moment
+    from softsensor.service.store import decisions
+
+    sensor = live.open()
+    status, champion = sensor.status(), champion_of(sensor)
+    frozen = " It is frozen, so it learns from no lab result." if status.frozen else ""
+    say(f"Model {champion.version} has been the champion since {moment(status.model_time)}.{frozen}\n")
+    roles = {status.waiting: "waits for approval", status.model: "champion"}
+    print_table(
+        ["Model", "Role", "Lab results", "Sampled from", "To"],
+        (
+            [str(version), roles.get(version, ""), f"{model.lab_results:,}", *map(moment, model.window)]
+            for version, model in sorted(sensor.models.items())
+        ),
+    )
+    log = decisions(live.config, live.name)
+    table = decision_table(log[-RECENT_DECISIONS:])
+    say(f"\nThe latest {len(table.rows)} of {len(log):,} decisions:\n")
+    print_table(table.header, table.rows)
+
+
+def _show(live: Live, version: int | None) -> None:
+    from softsensor.offline.assessment import champion_of, number
+    from softsensor.offline.findings import moment, tag_table
+    from softsensor.service.store import decisions
+
+    sensor = live.open()
+    version = version or champion_of(sensor).version
+    model = sensor.models.get(version)
+    log = [decision for decision in decisions(live.config, live.name) if decision.model == version]
+    if not log and model is None:
+        kept = ", ".join(map(str, sorted(sensor.models))) or "none"
+        raise SoftSensorError(f"there is no model {version}; the kept versions are: {kept}")
+    say(f"Model {version} of {live.name}{'' if model else ', no longer kept'}")
+    for made in log[:1]:
+        window = " to ".join(map(moment, made.window or ()))
+        say(f"Trained with seed {made.seed} on {made.lab_results:,} lab results, sampled {window}.")
+        for name, value in (made.settings or {}).items():
+            say(f"  {name}: {value}")
+    for decision in log:
+        outcome = decision.outcome.replace("_", " ")
+        say(f"{moment(decision.time)} {outcome} ({decision.trigger}): {decision.reason}.")
+        if decision.compared:
+            say(
+                f"  RMSE {number(decision.challenger_rmse)} against the champion's "
+                f"{number(decision.champion_rmse)}, on {decision.compared:,} unseen lab results."
+            )
+    if model:
+        table = tag_table(model)
+        say()
+        print_table(table.header, table.rows)

@@ -1,0 +1,61 @@
+"""`softsensor tags`."""
+
+from pathlib import Path
+from typing import Literal, get_args
+
+import click
+
+from softsensor.cli.live import Live, check_operand
+from softsensor.cli.options import config_argument, print_table, say, sensor_option
+from softsensor.errors import SoftSensorError
+
+Action = Literal["list", "off", "on"]
+
+
+@click.command()
+@config_argument
+@click.argument("action", metavar="ACTION", type=click.Choice(get_args(Action)))
+@click.argument("tag", required=False)
+@sensor_option
+def tags(config_file: Path, action: Action, tag: str | None, sensor: str | None) -> None:
+    """See each input's health, or take one out of use.
+
+    \b
+    list     Each input's state, drift and importance.
+    off TAG  Fill a failed transmitter's tag from the other inputs.
+    on TAG   Use its readings again.
+    """
+    from softsensor.service.control import Command
+
+    check_operand(action, tag, "TAG", needs=("off", "on"))
+    live = Live(config_file, sensor)
+    if action == "list":
+        _list(live)
+    else:
+        live.send(Command(action, tag=tag))
+
+
+def _list(live: Live) -> None:
+    from softsensor.offline.assessment import number
+    from softsensor.offline.findings import input_state, moment
+    from softsensor.sensor.records import Fault
+
+    sensor = live.open()
+    status, model, names = sensor.status(), sensor.model, sensor.settings.inputs
+    if status.time is None:
+        raise SoftSensorError(f"{live.name} has had no readings yet; try `softsensor check`")
+    found = dict(zip(model.settings.inputs, model.tuned.insights, strict=True)) if model else {}
+    rows = []
+    for tag, value in zip(names, sensor.history_rows.values[-1], strict=True):
+        drift = status.drift.get(tag)
+        rows.append(
+            [
+                tag,
+                input_state(tag, status.faults.get(tag, Fault.NONE), status.reasons),
+                number(value, ".6g"),
+                number(drift, ".2f") + (" alarm" if drift is not None and drift >= 1 else ""),
+                f"{found[tag].importance:.1%}" if tag in found else "-",
+            ]
+        )
+    say(f"As of {moment(status.time)}. Drift alarms at 1.\n")
+    print_table(["Tag", "State", "Value used", "Drift", "Importance"], rows)
