@@ -1,10 +1,16 @@
 """What a user can say about a data file. None of it is needed unless the file is ambiguous."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
+from softsensor.errors import SoftSensorError
+from softsensor.formats.quality import QualityCodes
+from softsensor.formats.yaml_file import dotted, first_mistake
 from softsensor.sensor.settings import Settings
+
+SHARED = {"date_order", "repeated_hour", "missing", "withdrawn", "reported", "sample_point"}
 
 
 def _listed(value: object) -> object:
@@ -27,7 +33,7 @@ class TableSettings(Settings):
     """The worksheet to read. Needed when several hold data."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     """Such as `gbk` or `cp1252`. Detected by default."""
-    delimiter: Literal[",", ";", "|", "tab", "space"] | None = None
+    delimiter: Literal[",", ";", "|", "tab"] | None = None
     """What separates the cells. Detected by default."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark. Needed when numbers such as `1,234` could be read either way."""
@@ -49,6 +55,12 @@ class TableSettings(Settings):
     """In a long table, the column that holds the value."""
     quality: str | None = None
     """The column that holds a reading's quality or a lab result's status."""
+    quality_codes: QualityCodes | None = None
+    """What numeric qualities mean. It is never guessed."""
+    good: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """Qualities that mark a usable reading, besides `Good`, `OK` and `true`."""
+    withdrawn: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """Statuses that withdraw a lab result, besides `rejected`, `cancelled`, `void` and the like."""
     reported: str | None = None
     """The column that says when a lab result was reported."""
     sample_point: str | None = None
@@ -57,11 +69,30 @@ class TableSettings(Settings):
 
 class FileSettings(TableSettings):
     labs: TableSettings = TableSettings()
-    """The same settings for the lab file. It shares only `date_order`, `repeated_hour`, `missing`
-    and `sample_point` with the history."""
+    """The same settings for the lab file. Of the above, it takes over only `date_order`,
+    `repeated_hour`, `missing`, `withdrawn`, `reported` and `sample_point`."""
 
     @property
     def for_labs(self) -> TableSettings:
         """The settings of a file that holds only lab results."""
-        shared = self.model_dump(include={"date_order", "repeated_hour", "missing", "sample_point"})
-        return TableSettings(**shared | self.labs.model_dump(exclude_none=True))
+        own = self.labs.model_dump(exclude_defaults=True)
+        return TableSettings(**self.model_dump(include=SHARED, exclude_defaults=True) | own)
+
+
+def with_options(file: FileSettings, options: Sequence[str]) -> FileSettings:
+    """The settings, changed by options such as `missing=-200,-9999` or `labs.sheet=Lab`."""
+    data = file.model_dump(exclude_defaults=True)
+    for option in options:
+        key, equals, text = option.partition("=")
+        if not equals:
+            raise SoftSensorError(f"--file {option}: write it as KEY=VALUE, such as missing=-200")
+        name = key.removeprefix("labs.")
+        field = TableSettings.model_fields.get(name)
+        listed = field is not None and "tuple" in str(field.annotation)
+        value = [part.strip() for part in text.strip("[]").split(",") if part] if listed else text
+        (data if name == key else data.setdefault("labs", {}))[name] = value
+    try:
+        return FileSettings.model_validate(data)
+    except ValidationError as error:
+        location, problem = first_mistake(FileSettings, error)
+        raise SoftSensorError(f"--file {dotted(location)}: {problem}") from None

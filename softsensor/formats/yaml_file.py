@@ -106,8 +106,8 @@ class YamlFile:
                 for key, value in node.value:
                     if key.value == str(step):
                         node, line = value, f", line {key.start_mark.line + 1}"
-        setting = ".".join(step for step in location if isinstance(step, str) and step != "[key]")
-        return SoftSensorError(": ".join(filter(None, (f"{self.path}{line}", setting, problem))))
+        parts = f"{self.path}{line}", dotted(location), problem
+        return SoftSensorError(": ".join(filter(None, parts)))
 
     def _expand(self, value: object, at: Location) -> object:
         self._values += 1
@@ -126,6 +126,11 @@ class YamlFile:
                 raise self.mistake(at, f"the environment variable {name} is not set")
             self._secrets[at] = name
         return _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+
+
+def dotted(location: Location) -> str:
+    """A setting's full name."""
+    return ".".join(step for step in location if isinstance(step, str) and step != "[key]")
 
 
 def groups_in(annotation: object) -> Iterator[type[BaseModel]]:

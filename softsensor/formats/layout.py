@@ -1,0 +1,206 @@
+"""What each column of a table is for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from softsensor.formats.columns import Columns, folded, matching
+from softsensor.formats.dates import is_clock, is_date, stamps_from_numbers
+from softsensor.formats.numbers import distinct, readings_of
+from softsensor.formats.source import some
+
+When = tuple[int, ...]
+"""The columns that make up a time: none, one, or a date and a time of day."""
+
+# Matched against whole names, in lower case, less spaces, signs and anything in brackets.
+_WHEN = "(date|time|stamp|at|on|utc|local|ms|us|ns|s)*"
+_TIME = rf"(date|time|ts|epoch|unix|zeit|zeitstempel|datum){_WHEN}|.{{0,2}}(时间|日期)戳?"
+_SAMPLED = (
+    rf"{_WHEN}(sampled|sampling|collected|collection){_WHEN}|sample(date|time){_WHEN}|[取采]样时间"
+)
+_REPORTED = (
+    rf"(lab|results?)?{_WHEN}(report(ed|ing)?|result(?=date|time)|released?|approv(ed|al)|authori[sz]ed|known"
+    rf"|completed|entered|available){_WHEN}|.*reported{_WHEN}|(报告|报出|审核)时间"
+)
+_TAG = (
+    "(tag|analyte|component|parameter|variable|signal|metric|item|test|analysis|sensor|point|node)"
+    "(name|id|path)?|name|位号|测点|分析项目"
+)
+_VALUE = "(tag|numeric|result|float)?(value|val|result|reading)|v|wert|数?值|结果"
+_QUALITY = "(data|result|sample|lab|opc)?(quality|status)(code)?|q|state|质量|状态"
+_PLACE = "(sampl(e|ing))?(point|location|stream)(name|id)?|units?|[取采]样点"
+_INDEX = r"|unnamed\d+|index|idx|level0|id|row(id|no|number)?|no|nr|序号"
+_COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    values: dict[int, When]  # the columns that may hold readings, and when those were taken
+    time: When
+    sampled: When  # where a wide table times its lab results apart from its rows
+    reported: When
+    tag: int | None  # set if the table is long
+    qualities: dict[int, int]  # by column of values
+    status: int | None  # of whole rows
+    places: list[int]  # may name the sample point
+    indexes: list[int]
+    unused_times: list[int]
+
+
+def _is_named(columns: Columns, column: int, pattern: str) -> bool:
+    name = re.sub(r"[(\[].*[)\]]|[\W_]", "", folded(columns.names[column]))
+    return re.fullmatch(pattern, name) is not None
+
+
+def find_layout(columns: Columns, wanted: Sequence[str], only_labs: bool) -> Layout:
+    """The roles of a table's columns. `wanted` are the tags that the sensor names."""
+    file = columns.source.file
+    asked = {column for name in wanted for column in matching(name, columns.names)}
+    free = [column for column in range(len(columns.names)) if column not in asked]
+
+    def named(pattern: str, among: Sequence[int]) -> list[int]:
+        return [column for column in among if _is_named(columns, column, pattern)]
+
+    times = _find_times(columns, free)
+    reported = next((when for when in times if named(_REPORTED, when[:1])), ())
+    if file.reported and (only_labs or matching(file.reported, columns.names)):
+        column = columns.find(file.reported)
+        reported = next((when for when in times if column in when), (column,))
+    others = [when for when in times if when != reported] or times
+    sampled = next((when for when in others if named(_SAMPLED, when[:1])), ())
+    time = min(
+        others,
+        key=lambda when: ((when == sampled) != only_labs, not named(_TIME, when)),
+        default=(),
+    )
+    if file.time is not None:
+        time = tuple(map(columns.find, file.time))
+    reported = () if reported == time else reported
+    used = {column for when in (*times, time, reported) for column in when}
+    free = [column for column in free if column not in used]
+    if not time and file.time is None:
+        for column in named(_TIME, free):
+            if columns.share(column, lambda cell: not readings_of(cell)) > 0.5:
+                raise columns.source.error(
+                    f"the column {columns.names[column]!r} holds no dates that can be read; write "
+                    "them as 2026-03-01 08:00 or, to do without times, "
+                    + columns.source.advice("time", "[]")
+                )
+
+    numeric = [column for column in free if columns.share(column, readings_of)]
+    words = [
+        column for column in free if columns.share(column, lambda cell: not readings_of(cell)) > 0.5
+    ]
+    good = [column for column in words if columns.share(column, _says_good)]
+    indexes = [
+        c
+        for c in named(_INDEX, numeric)
+        if columns.share(c, lambda cell: cell.removesuffix(".0").isdigit()) == 1
+    ]
+    statuses = [columns.find(file.quality)] if file.quality else named(_QUALITY, free) + good
+    tag = None
+    if file.tag:
+        tag = columns.find(file.tag)
+    elif not asked and time:
+        rest = [column for column in free if column not in statuses + indexes]
+        tag = _find_tag(
+            columns, wanted, [c for c in rest if c in words], [c for c in rest if c in numeric]
+        )
+    places = [column for column in named(_PLACE, free) if column != tag]
+
+    if tag is not None:
+        rest = [column for column in numeric if column not in (tag, *statuses, *indexes)]
+        value = [columns.find(file.value)] if file.value else named(_VALUE, free)[:1] or rest
+        if len(value) != 1 or not time:
+            found = some([columns.names[column] for column in value]) or "no column"
+            missing = f"its values could be in {found}" if time else "no column holds its times"
+            advice = columns.source.advice("value" if time else "time", "COLUMN")
+            raise columns.source.error(f"is a long table, but {missing}; {advice}")
+        status = next(iter(statuses), None)
+        unused = [when[0] for when in others if when != time]
+        return Layout(
+            {value[0]: time}, time, (), reported, tag, {}, status, places, indexes, unused
+        )
+
+    qualities = _own_qualities(columns, free, good)
+    declared = file.quality or file.quality_codes
+    statuses = [c for c in statuses if c not in qualities.values() and (declared or c in words)]
+    status = next(iter(statuses), None)
+    used |= {*indexes, *qualities.values(), *statuses[:1]}
+    values = {column: time for column in range(len(columns.names)) if column not in used}
+    if file.time is None:
+        values |= _own_times([when for when in others if when != sampled], list(values))
+    places = [column for column in places if column in words or only_labs]
+    unused = [when[0] for when in others if when not in (time, sampled, *values.values())]
+    sampled = () if only_labs else sampled
+    return Layout(values, time, sampled, reported, None, qualities, status, places, indexes, unused)
+
+
+def _says_good(cell: str) -> bool:
+    return cell.lower().startswith("good")
+
+
+def _find_times(columns: Columns, free: list[int]) -> list[When]:
+    """Every time that a row carries."""
+    dates = [column for column in free if columns.share(column, is_date) > 0.5]
+    clocks = [column for column in free if columns.share(column, is_clock) > 0.5]
+    dates += [c for c in free if c not in dates and _holds_numeric_times(columns, c, bool(dates))]
+    times: list[When] = []
+    for column in sorted(dates):
+        beside = [c for c in (column + 1, column - 1, *clocks[: len(dates) == 1]) if c in clocks]
+        has_clock = columns.share(
+            column, re.compile(r"(?<!00):\d\d(?<!:00)|[ T](?!00)\d\d?:").search
+        )
+        clock = beside[:1] if not has_clock else []
+        clocks = [c for c in clocks if c not in clock]
+        times.append((column, *clock))
+    return times
+
+
+def _holds_numeric_times(columns: Columns, column: int, has_dates: bool) -> bool:
+    """Numbers are times if their name says so, or if they lead the table as a clock would."""
+    named = any(_is_named(columns, column, name) for name in (_TIME, _SAMPLED, _REPORTED))
+    if not (named or (column == 0 and not has_dates)) or columns.share(column, readings_of) <= 0.5:
+        return False
+    stamps = stamps_from_numbers(columns.numbers(column), columns.source)
+    if stamps is None:
+        return named and columns.share(column, _COMPACT.fullmatch) > 0.5
+    steps = np.sign(np.diff(stamps.seconds[~np.isnan(stamps.seconds)]))
+    steady = abs(steps.sum()) > 0.9 * len(steps) and np.nanmedian(stamps.seconds) > 1e9
+    return named or bool(stamps.zoned.all() and steady)
+
+
+def _find_tag(
+    columns: Columns, wanted: Sequence[str], words: list[int], numeric: list[int]
+) -> int | None:
+    """The column that names each row's tag, if the table is long."""
+    cells = {column: distinct(columns.cells[column])[0] for column in words}
+    for column in words:
+        if {folded(name) for name in wanted} & set(map(folded, cells[column])):
+            return column
+    if len(numeric) > 1 and not any(_is_named(columns, column, _VALUE) for column in numeric):
+        return None
+    named = [column for column in (*words, *numeric) if _is_named(columns, column, _TAG)]
+    repeating = [column for column in words if 1 < len(cells[column]) <= len(columns.lines) / 2]
+    return next((c for c in (*named, *repeating) if [c] != numeric), None)
+
+
+def _own_qualities(columns: Columns, free: list[int], good: list[int]) -> dict[int, int]:
+    """Columns such as `TI101.Quality`, by the column that they speak of."""
+    stems = {re.sub(r"[\W_]+value$", "", folded(name)): i for i, name in enumerate(columns.names)}
+    found = {}
+    for column in free:
+        match = re.fullmatch(r"(.+?)[\W_]+(quality|status|q)\W?", folded(columns.names[column]))
+        # The numeric status of a pump is a reading, unless the file is said to hold codes.
+        certain = column in good or columns.source.file.quality_codes
+        if match and match[1] in stems and (certain or match[2] == "quality"):
+            found[stems[match[1]]] = column
+    return found
+
+
+def _own_times(times: list[When], values: list[int]) -> dict[int, When]:
+    """Where a table repeats time and value for each tag, each tag's own time."""
+    paired = {when[-1] + 1: when for when in times}
+    return paired if len(paired) > 1 and paired.keys() <= set(values) else {}

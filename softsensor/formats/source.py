@@ -1,0 +1,38 @@
+"""A data file being read: its settings, and what there is to tell the user about it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from softsensor.errors import SoftSensorError
+from softsensor.formats.file_settings import SHARED, TableSettings
+
+
+@dataclass
+class Source:
+    path: Path
+    file: TableSettings
+    prefix: str = ""  # where its settings stand under `file`
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if (note := f"{self.path.name}: {text}") not in self.notes:
+            self.notes.append(note)
+
+    def advice(self, key: str, value: str) -> str:
+        """How to set one of this file's settings."""
+        key = key if key in SHARED else self.prefix + key
+        return f"set `file.{key}` in the configuration, or pass --file {key}={value}"
+
+    def error(self, problem: str, line: int | None = None) -> SoftSensorError:
+        return SoftSensorError(f"{self.path}{f', line {line}' if line else ''}: {problem}")
+
+
+def count(number: int, noun: str) -> str:
+    """Such as `1 row` or `2,394 rows`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: list[str], most: int = 8) -> str:
+    """A list for a message, cut short if it is long."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name[:80] for name in names[:most]) + rest
