@@ -53,6 +53,8 @@ class Network:
 
 def random_layer(inputs: int, hidden: int, activation: str, rng: np.random.Generator) -> Layer:
     """A layer whose nodes stay out of saturation on standardised inputs, however many they are."""
+    if activation not in ACTIVATIONS:
+        raise ValueError(f"unknown activation {activation!r}; use {', '.join(ACTIVATIONS)}")
     weights = rng.standard_normal((inputs, hidden)) / np.sqrt(inputs)
     return Layer(weights, rng.standard_normal(hidden), activation)
 

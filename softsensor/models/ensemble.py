@@ -16,10 +16,13 @@ from softsensor.search.pareto import front_numbers
 from softsensor.search.workers import Progress, Workers
 
 _LAYERS = 16
+_INPUT_COST = 2.0  # in held-out rows' worth of squared error, as in Akaike's criterion
 _LOG_SCALE = (-4.0, 2.5)
 _LOG_C = (-8.0, 12.0)
 _TASK_VALUES = 400_000  # node values in one task: few enough for the cache
-_WORST = 2.0  # times the best MSE. Beyond it a member is different only by being bad
+# Times the best MSE. Beyond the first a member gets no weight. Beyond the second a candidate's
+# diversity does not count, or most of the population would be spent on being different by being bad.
+_WORST, _WORST_DIVERSE = 2.0, 1.1
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,12 @@ def evolve(
     errors = np.empty((0, len(y_val)))
     with workers.share(_HeldOutErrors(genome, x, y, x_val, y_val)) as evaluate:
         for generation in range(generations + 1):
-            errors = np.concatenate([errors, *evaluate(np.array_split(search.ask(), tasks))])
-            errors = errors[search.tell(_objectives(errors))]
+            trials = search.ask()
+            errors = np.concatenate([errors, *evaluate(np.array_split(trials, tasks))])
+            # An input must earn its place, or some would stay on for fitting held-out noise.
+            used = genome.switches(np.concatenate([search.points, trials])).sum(axis=1)
+            charge = np.sqrt(1 + _INPUT_COST * used / len(y_val))
+            errors = errors[search.tell(_objectives(errors * charge[:, None]))]
             if progress:
                 progress((generation + 1) / (generations + 1))
 
@@ -84,17 +91,17 @@ def member_weights(errors: Floats, accuracy_share: float = 0.7) -> Floats:
     Each is `accuracy_share` of the member's share of 1/MSE, plus the rest of its share of
     diversity. A member above twice the best MSE gets none.
     """
-    mse, diversity, fit = _scores(errors)
+    mse, diversity, fit = _scores(errors, _WORST)
     accuracy = fit / np.maximum(mse, 1e-200)
     unlike = diversity if diversity.any() else accuracy
     weights: Floats = accuracy_share * accuracy / accuracy.sum()
     return weights + (1 - accuracy_share) * unlike / float(unlike.sum())
 
 
-def _scores(errors: Floats) -> tuple[Floats, Floats, Bools]:
+def _scores(errors: Floats, worst: float) -> tuple[Floats, Floats, Bools]:
     """Each member's MSE, its mean squared difference from the fit others, and whether it is fit."""
     mse = np.einsum("ij,ij->i", errors, errors) / errors.shape[1]
-    fit = mse <= _WORST * mse.min()
+    fit = mse <= worst * mse.min()
     apart = errors[fit] - errors[fit].mean(axis=0)
     spread = np.einsum("ij,ij->i", apart, apart) / errors.shape[1]
     diversity = np.zeros(len(errors))
@@ -103,7 +110,7 @@ def _scores(errors: Floats) -> tuple[Floats, Floats, Bools]:
 
 
 def _objectives(errors: Floats) -> Floats:
-    mse, diversity, _ = _scores(errors)
+    mse, diversity, _ = _scores(errors, _WORST_DIVERSE)
     return np.column_stack([mse, -diversity])
 
 
@@ -144,12 +151,18 @@ class _Genome:
         rest = np.append(np.zeros(self.inputs), 4.0)
         return np.array([[*np.where(rank < n, 0.75, 0.25), *rest, i] for i, n in enumerate(counts)])
 
+    def switches(self, genes: Floats) -> Bools:
+        return genes[:, : self.inputs] >= 0.5
+
     def decode(self, genes: Floats) -> tuple[Floats, Floats]:
         """Layers, (count, hidden, inputs + 1) with the biases last, and each one's C."""
-        on = genes[:, : self.inputs] >= 0.5
+        on = self.switches(genes)
         share = np.maximum(on.sum(axis=1, keepdims=True), 1) / self.inputs
         layers = self.bank[np.rint(genes[:, -1]).astype(int)]
-        layers[..., :-1] *= (on * np.exp2(genes[:, self.inputs : -2]) / np.sqrt(share))[:, None]
+        scales = on * np.exp2(genes[:, self.inputs : -2]) / np.sqrt(share)
+        # Biases grow with the weights, or steep nodes would all bend at the middle of the data.
+        reach = np.sqrt(1 + np.mean(scales**2, axis=1))
+        layers *= np.column_stack([scales, reach])[:, None]
         return layers, np.exp2(genes[:, -2])
 
 

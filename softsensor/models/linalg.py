@@ -1,4 +1,4 @@
-"""Cholesky routines that work in place and let other threads run.
+"""Routines for symmetric matrices that work in place and let other threads run.
 
 SciPy's wrappers of BLAS and LAPACK hold the GIL, so threads that call them take turns, and NumPy
 has no triangular solve. These call the routines that SciPy exports for compiled code, through
@@ -8,7 +8,7 @@ them as their transposes, so its upper triangle is the lower one here.
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ Matrix = NDArray[Any]
 def cholesky(matrix: Matrix) -> Matrix:
     """Overwrite the lower triangle with L, where LLᵀ = matrix. The rest stays as it was."""
     size, info = len(matrix), np.zeros(1, np.intc)
-    _call("potrf", b"U", size, _writable(matrix), size, info)
+    _bind("potrf", b"U", size, _writable(matrix), size, info)()
     if info[0] or not np.isfinite(matrix[-1, -1]):
         raise np.linalg.LinAlgError("the matrix is not positive definite")
     return matrix
@@ -51,7 +51,7 @@ def solve_lower(factor: Matrix, rows: Matrix, *, transposed: bool = False) -> Ma
     if solved.shape[-1] != size:
         raise ValueError(f"rows of {solved.shape[-1]} values do not fit a factor of size {size}")
     way, count = b"N" if transposed else b"T", solved.size // size
-    _call("trsm", b"L", b"U", way, b"N", size, count, 1.0, factor, size, solved, size)
+    _bind("trsm", b"L", b"U", way, b"N", size, count, 1.0, _square(factor), size, solved, size)()
     return solved
 
 
@@ -63,15 +63,35 @@ def cholesky_solve(factor: Matrix, y: Matrix) -> Matrix:
 def invert_factor(factor: Matrix) -> Matrix:
     """Overwrite the lower triangle with L⁻¹. The rest stays as it was."""
     size = len(factor)
-    _call("trtri", b"U", b"N", size, _writable(factor), size, np.zeros(1, np.intc))
+    _bind("trtri", b"U", b"N", size, _writable(factor), size, np.zeros(1, np.intc))()
     return factor
 
 
 def cholesky_inverse(factor: Matrix) -> Matrix:
     """Overwrite L with all of (LLᵀ)⁻¹."""
     size = len(factor)
-    _call("potri", b"U", size, _writable(factor), size, np.zeros(1, np.intc))
+    _bind("potri", b"U", size, _writable(factor), size, np.zeros(1, np.intc))()
     return _mirror(factor)
+
+
+def add_gram(gram: Matrix, rows: Matrix) -> None:
+    """Add RᵀR to the lower triangle, for rows R, (count, n)."""
+    size, rows = len(gram), np.ascontiguousarray(rows, gram.dtype).reshape(len(rows), len(gram))
+    _bind("syrk", b"U", b"N", size, len(rows), 1.0, rows, size, 1.0, _writable(gram), size)()
+
+
+def multiplier(matrix: Matrix) -> Callable[[Matrix], Matrix]:
+    """v ↦ matrix v, reading only the lower triangle. Each result overwrites the last."""
+    size = len(matrix)
+    vector, product = np.zeros((2, size), matrix.dtype)
+    call = _bind("symv", b"U", size, 1.0, _square(matrix), size, vector, 1, 0.0, product, 1)
+
+    def multiply(v: Matrix) -> Matrix:
+        vector[:] = v
+        call()
+        return np.asarray(product)
+
+    return multiply
 
 
 def _mirror(matrix: Matrix, step: int = 128) -> Matrix:
@@ -84,27 +104,31 @@ def _mirror(matrix: Matrix, step: int = 128) -> Matrix:
     return matrix
 
 
-def _writable(matrix: Matrix) -> Matrix:
-    if not matrix.flags.writeable:
-        raise ValueError("the matrix is read-only; pass a copy")
+def _square(matrix: Matrix) -> Matrix:
+    if matrix.shape != (len(matrix),) * 2 or not matrix.flags.c_contiguous:
+        raise ValueError("the matrix must be square and in C order")
     return matrix
 
 
-def _call(name: str, *arguments: bytes | int | float | Matrix) -> None:
-    """Call a routine in the precision of its first array, which is a square matrix."""
-    matrix = next(value for value in arguments if isinstance(value, np.ndarray))
-    if matrix.shape != (len(matrix),) * 2 or not matrix.flags.c_contiguous:
-        raise ValueError("the matrix must be square and in C order")
-    prefix, real = {"f": ("s", ctypes.c_float), "d": ("d", ctypes.c_double)}[matrix.dtype.char]
+def _writable(matrix: Matrix) -> Matrix:
+    if not matrix.flags.writeable:
+        raise ValueError("the matrix is read-only; pass a copy")
+    return _square(matrix)
+
+
+def _bind(name: str, *arguments: bytes | int | float | Matrix) -> Callable[[], None]:
+    """A routine in the precision of its first array, ready to call. It keeps the arrays alive."""
+    dtype = next(value.dtype for value in arguments if isinstance(value, np.ndarray))
+    prefix, real = {"f": ("s", ctypes.c_float), "d": ("d", ctypes.c_double)}[dtype.char]
 
     def pointer(value: bytes | int | float | Matrix) -> object:
         if isinstance(value, np.ndarray):
-            return ctypes.c_void_p(value.ctypes.data)
+            return value.ctypes.data_as(ctypes.c_void_p)
         if isinstance(value, bytes):
             return value
         return ctypes.byref(ctypes.c_int(value) if isinstance(value, int) else real(value))
 
-    _routine(prefix + name)(*map(pointer, arguments))
+    return partial(_routine(prefix + name), *map(pointer, arguments))
 
 
 @cache

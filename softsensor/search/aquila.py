@@ -19,7 +19,8 @@ class Aquila:
 
     There are `iterations + 1` generations. The first is spread over the box and includes the rows
     of `start`. Given `limits`, a wider (lower, upper) box, a bound that the best point reaches is
-    moved outward, as far as the limit.
+    moved outward, as far as the limit. Given `step`, points are rounded to its multiples, so that
+    a costly fitness can be remembered.
     """
 
     def __init__(
@@ -32,12 +33,13 @@ class Aquila:
         iterations: int = 25,
         start: Floats | None = None,
         limits: tuple[Floats, Floats] | None = None,
+        step: Floats | None = None,
     ) -> None:
         self.lower, self.upper = np.array(lower, float), np.array(upper, float)
         self.iterations = iterations
         self.history: list[float] = []  # the best fitness after each generation
         self._limits = limits or (self.lower, self.upper)
-        self._rng = rng
+        self._rng, self._step = rng, step
         self.points = self._asked = scatter(self.lower, self.upper, population, rng, start)
         self.fitness = np.full(population, np.inf)
 
@@ -54,6 +56,8 @@ class Aquila:
         """The next generation, (population, dimensions)."""
         if self.history:
             self._asked = np.clip(self._widen(self._fly()), self.lower, self.upper)
+        if self._step is not None:
+            self._asked = np.rint(self._asked / self._step) * self._step
         return self._asked
 
     def tell(self, fitness: Floats) -> None:
@@ -67,8 +71,9 @@ class Aquila:
         rng, shape, best = self._rng, self.points.shape, self.best
         elapsed = len(self.history) / self.iterations
         spread = np.sqrt(np.mean((self.points - best) ** 2, axis=0))
-        # Agents that were clipped to one bound have no spread there, and could never leave it.
-        unit = np.maximum(spread, 1e-9 * (self.upper - self.lower) + 1e-300)
+        # Without a floor the agents gather early, and their steps shrink to nothing with them.
+        floor = (0.15 * (1 - elapsed) ** 3 + 1e-4) * (self.upper - self.lower)
+        unit = np.maximum(spread, floor + np.finfo(float).tiny)
         agents = (self.points - best) / unit
         mean = agents.mean(axis=0)
         mirror = rng.choice([-1.0, 1.0], shape)
@@ -79,7 +84,7 @@ class Aquila:
         if elapsed <= 2 / 3:
             angle = 1.5 * np.pi - 0.005 * np.arange(1, shape[1] + 1)
             spiral = mirror * (np.cos(angle) - np.sin(angle))
-            high_soar = u * mean
+            high_soar = (1 - elapsed) * mirror * v + u * mean
             contour_glide = agents[rng.integers(shape[0], size=shape[0])] + u * spiral
             moves = high_soar, contour_glide
         else:
@@ -93,8 +98,9 @@ class Aquila:
     def _widen(self, points: Floats) -> Floats:
         """Move the bounds that the best point has reached, and send half the agents there."""
         width, best = self.upper - self.lower, self.best
-        lower = self.lower - width / 2 * (best - self.lower < _AT_BOUND * width)
-        upper = self.upper + width / 2 * (self.upper - best < _AT_BOUND * width)
+        near = np.maximum(_AT_BOUND * width, 0 if self._step is None else self._step)
+        lower = self.lower - width / 2 * (best - self.lower < near)
+        upper = self.upper + width / 2 * (self.upper - best < near)
         lower, upper = np.maximum(lower, self._limits[0]), np.minimum(upper, self._limits[1])
         gained = (upper - self.upper) - (self.lower - lower)
         self.lower, self.upper = lower, upper

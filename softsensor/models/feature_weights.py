@@ -1,0 +1,61 @@
+"""A length scale for each input of an RBF kernel, by gradient on the marginal likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from softsensor.arrays import Floats
+from softsensor.models.kernels import rbf
+from softsensor.models.likelihood import distance_gradient, evidence
+from softsensor.search.workers import Workers
+
+_ONE_BLOCK, _BLOCK = 400, 800  # rows
+_PRIOR_SPREAD = 3.0  # of the logarithms of the inputs' γs, about their mean
+_LOG_GAMMA, _LOG_C, _LOG_NOISE = (-20.0, 8.0), (-8.0, 20.0), (-25.0, 2.0)  # natural logarithms
+
+
+def refine_weights(
+    x: Floats, y: Floats, c: float, gamma: float, noise: float, workers: Workers
+) -> tuple[Floats, float]:
+    """Each input's own γ, and C, starting from a common γ and a noise variance.
+
+    x, (n, inputs), and y, (n,), are standardised. The likelihood is summed over blocks of rows.
+    That costs a fraction of the whole one, has nearly the same optimum, and makes even tasks.
+    """
+    blocks = 1 if len(y) <= _ONE_BLOCK else 2 * -(-len(y) // (2 * _BLOCK))
+    bounds = np.array([_LOG_GAMMA] * x.shape[1] + [_LOG_C, _LOG_NOISE])
+    start = np.clip(np.log([*[gamma] * x.shape[1], c, noise + 1e-30]), *bounds.T)
+    with workers.share(_BlockLikelihood(x, y, blocks)) as evaluate:
+
+        def loss(point: Floats) -> tuple[float, Floats]:
+            values, gradients = zip(*evaluate([(b, point) for b in range(blocks)]), strict=True)
+            apart = np.append(point[:-2] - point[:-2].mean(), [0, 0]) / _PRIOR_SPREAD
+            total = (sum(values) + apart @ apart / 2) / len(y)
+            return total, (np.sum(gradients, axis=0) + apart / _PRIOR_SPREAD) / len(y)
+
+        options = {"maxfun": 80, "ftol": 1e-4, "maxcor": 30}
+        best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    return np.exp(best[:-2]), float(np.exp(best[-2]))
+
+
+@dataclass(frozen=True)
+class _BlockLikelihood:
+    """The loss for covariance noise (C K + I), and its gradient in log γs, log C and log noise."""
+
+    x: Floats
+    y: Floats
+    blocks: int
+
+    def __call__(self, task: tuple[int, Floats]) -> tuple[float, Floats]:
+        block, point = task
+        c, noise = np.exp(point[-2:])
+        z = self.x[block :: self.blocks] * np.exp(point[:-2] / 2)
+        kernel = rbf(z, z, 1.0)
+        covariance = kernel * (c * noise)
+        np.fill_diagonal(covariance, (c + 1) * noise)
+        loss, slope = evidence(covariance, self.y[block :: self.blocks])
+        by_noise = noise * slope.trace()
+        slope *= kernel
+        by_c = c * noise * slope.sum()
+        return loss, np.append(-c * noise * distance_gradient(z, slope), [by_c, by_c + by_noise])
