@@ -44,6 +44,7 @@ def _split(value: object) -> object:
 
 FilePath = Annotated[Path, AfterValidator(_beside_the_file)]
 Address = Annotated[str, AfterValidator(_address)]
+SensorName = Annotated[str, AfterValidator(_sensor_name)]
 Topic = Annotated[str, AfterValidator(_topic)]
 
 
@@ -124,10 +125,7 @@ class Config(Settings):
     """Where `/metrics`, `/healthz` and `/readyz` are served."""
     ray: Annotated[str, Field(min_length=1)] = "local"
     """`local`, or a Ray cluster's address."""
-    sensors: Annotated[
-        dict[Annotated[str, AfterValidator(_sensor_name)], SensorConfig],
-        Field(min_length=1, max_length=MAX_SENSORS),
-    ]
+    sensors: Annotated[dict[SensorName, SensorConfig], Field(min_length=1, max_length=MAX_SENSORS)]
     """The sensors, by name."""
 
     @model_validator(mode="after")

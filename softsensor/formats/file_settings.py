@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.quality import QualityCodes
-from softsensor.formats.yaml_file import dotted, first_mistake
+from softsensor.formats.yaml_file import from_options
 from softsensor.sensor.settings import Settings
 
 SHARED = {"date_order", "repeated_hour", "missing", "withdrawn", "reported", "sample_point"}
@@ -91,8 +91,4 @@ def with_options(file: FileSettings, options: Sequence[str]) -> FileSettings:
         listed = field is not None and "tuple" in str(field.annotation)
         value = [part.strip() for part in text.strip("[]").split(",") if part] if listed else text
         (data if name == key else data.setdefault("labs", {}))[name] = value
-    try:
-        return FileSettings.model_validate(data)
-    except ValidationError as error:
-        location, problem = first_mistake(FileSettings, error)
-        raise SoftSensorError(f"--file {dotted(location)}: {problem}") from None
+    return from_options(FileSettings, data, "file ")

@@ -1,5 +1,6 @@
 """A plant's files, read into a sensor's rows and lab results."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -61,7 +62,8 @@ def read_plant_data(
     export = Export(source, settings.timezone, (*settings.columns, settings.target))
     names = list(settings.columns) if settings.inputs else _candidates(export, settings)
     if not names:
-        raise source.error(f"holds no tag besides {settings.target} to use as an input")
+        found = f"has {count(len(export.rows), 'row')} of {settings.target}"
+        raise source.error(f"{found}, but no other tag to estimate it from; export them together")
     series = export.read(names + ([target] if target else []), target)
     if not export.timed and settings.period:
         times = export.times * settings.period
@@ -112,7 +114,10 @@ def read_labs(path: Path, settings: SensorSettings, file: FileSettings = _DEFAUL
     export = Export(source, settings.timezone, [settings.target], only_labs=True)
     if not export.timed:
         raise source.error(f"no column holds the sampling times; {source.advice('time', 'COLUMN')}")
-    tag = export.read([settings.target], settings.target)[settings.target]
+    # A file of one unnamed tag can only be the target's.
+    unnamed = len(export.names) == 1 and re.fullmatch(r"(?i)column\d|value|result", export.names[0])
+    name = export.names[0] if unnamed else settings.target
+    tag = export.read([name], name)[name]
     results, reported = lab_results(export, tag, settings, timed=True)
     return LabFile(results, export.zoned, reported, source.notes)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, get_args
@@ -18,7 +18,7 @@ MAX_VALUES = 1_000_000  # with aliases written out
 Location = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)\}")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -89,7 +89,7 @@ class YamlFile:
         try:
             return model.model_validate(self._expand(data, at), context=self.path.parent)
         except ValidationError as error:
-            location, problem = first_mistake(model, error)
+            location, problem = _first_mistake(model, error)
             location = at + location
             for place, name in self._secrets.items():
                 if location[: len(place)] == place:
@@ -106,7 +106,7 @@ class YamlFile:
                 for key, value in node.value:
                     if key.value == str(step):
                         node, line = value, f", line {key.start_mark.line + 1}"
-        parts = f"{self.path}{line}", dotted(location), problem
+        parts = f"{self.path}{line}", _dotted(location), problem
         return SoftSensorError(": ".join(filter(None, parts)))
 
     def _expand(self, value: object, at: Location) -> object:
@@ -125,10 +125,25 @@ class YamlFile:
             if name not in os.environ:
                 raise self.mistake(at, f"the environment variable {name} is not set")
             self._secrets[at] = name
-        return _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+        parts = _VARIABLE.split(value)  # text and names by turns
+        return "".join(
+            os.environ[part] if i % 2 else part.replace("$${", "${") for i, part in enumerate(parts)
+        )
 
 
-def dotted(location: Location) -> str:
+def from_options(model: type[Model], options: Mapping[str, object], prefix: str = "") -> Model:
+    """Settings given on the command line, where `prefix` and a setting's name make its option."""
+    try:
+        return model.model_validate(
+            {key: item for key, item in options.items() if item is not None}
+        )
+    except ValidationError as error:
+        location, problem = _first_mistake(model, error)
+        option = f"{prefix}{_dotted(location)}" if prefix else _dotted(location).replace("_", "-")
+        raise SoftSensorError(f"--{option}: {problem}") from None
+
+
+def _dotted(location: Location) -> str:
     """A setting's full name."""
     return ".".join(step for step in location if isinstance(step, str) and step != "[key]")
 
@@ -141,7 +156,7 @@ def groups_in(annotation: object) -> Iterator[type[BaseModel]]:
         yield from groups_in(argument)
 
 
-def first_mistake(model: type[BaseModel], error: ValidationError) -> tuple[Location, str]:
+def _first_mistake(model: type[BaseModel], error: ValidationError) -> tuple[Location, str]:
     """Where the most telling mistake is, and what it is, in a user's words."""
     # A misspelt key also shows as a missing one.
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")

@@ -11,7 +11,7 @@ from softsensor.formats.dates import DAY, Stamps
 from softsensor.formats.source import Source, count
 from softsensor.formats.times import format_time
 
-SET_TIMEZONE = "set `timezone` in the configuration, to a name such as Europe/Berlin or UTC"
+SET_TIMEZONE = "set `timezone` in the configuration (or --timezone), such as Europe/Berlin or UTC"
 
 _YEAR = 365 * DAY
 
