@@ -36,6 +36,8 @@ STATUS = Status(
     model_time=900_000.0,
     waiting=None,
     frozen=False,
+    tolerance=0.06,
+    compared=30,
 )
 
 

@@ -82,12 +82,14 @@ _GAUGES: dict[str, tuple[str, Callable[[SensorHealth], float | None]]] = {
     "error_bias": ("Their mean error.", lambda s: s.status.bias),
     "hit_rate": ("The share of them within the tolerance.", lambda s: s.status.hit_rate),
     "interval_coverage": ("The share of them inside the interval.", lambda s: s.status.coverage),
+    "tolerance": ("What counts as a hit, in the target's units.", lambda s: s.status.tolerance),
     "last_lab_rmse": ("RMSE of just holding the last lab value.", lambda s: s.status.last_lab_rmse),
     "residual_drift_score": (
         "Drift of the errors on lab results; 1 is the alarm level.",
         lambda s: s.status.residual_drift,
     ),
     "lab_results": ("Lab results in the ledger.", lambda s: s.status.lab_results),
+    "lab_results_compared": ("Those behind the error figures.", lambda s: s.status.compared),
     "lab_results_suspect": (
         "Lab results held back as possibly mistyped.",
         lambda s: s.status.suspect_lab_results,
@@ -106,6 +108,7 @@ _GAUGES: dict[str, tuple[str, Callable[[SensorHealth], float | None]]] = {
     "model_waiting_version": ("The version that waits for approval.", lambda s: s.status.waiting),
     "model_frozen": ("1 while learning and promotions are frozen.", lambda s: s.status.frozen),
     "retraining": ("1 while a retraining runs.", lambda s: s.retraining),
+    "retrain_failing": ("1 if the latest one failed.", lambda s: s.status.retrain_failed),
     "retrain_duration_seconds": ("Time that the latest one took.", lambda s: s.retrain_seconds),
     "consumer_lag": ("Messages not yet read.", lambda s: s.lag),
 }
