@@ -17,7 +17,7 @@ NODE = [sys.executable, "-m", "softsensor.cluster.node"]
 
 @contextmanager
 def ray_node(*options):
-    """A node's process, which is stopped on leaving. Its first line of output says that it is up."""
+    """A node's process, which is stopped on leaving. Its first line says that it is up."""
     with subprocess.Popen([*NODE, *options], stdout=subprocess.PIPE) as process:
         try:
             yield process

@@ -57,7 +57,7 @@ def main(
             node = _start(home, address, host, port, cpus)
             click.echo(json.dumps({"address": node.gcs_address}))
             while not (dead := node.dead_processes()):
-                _prune(Path(node.get_logs_dir_path()))
+                prune(Path(node.get_logs_dir_path()))
                 time.sleep(1)
             failures.append(f"Ray's {dead[0][0]} process has ended")
         except Exception as error:
@@ -134,7 +134,7 @@ def _facing(address: str) -> str:
     """This machine's IP as the head sees it."""
     try:
         head = urlsplit(f"//{address}")
-        if not head.port or head.netloc != address:
+        if not (head.hostname and head.port) or head.netloc != address:
             raise ValueError
     except ValueError:
         raise SoftSensorError(
@@ -156,7 +156,7 @@ def _resolve(host: str) -> str:
         raise SoftSensorError(f"--host {host} does not resolve: {error}") from error
 
 
-def _prune(logs: Path) -> None:
+def prune(logs: Path) -> None:
     """Ray rotates each log, but starts new ones for every process."""
     with suppress(FileNotFoundError):  # one was just rotated
         files = [file for file in logs.rglob("*") if file.is_file()]

@@ -1,0 +1,119 @@
+import os
+import socket
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from softsensor.cluster.retrainer import Retrainer
+from softsensor.search.workers import InProcess
+from softsensor.sensor.engine import SoftSensor
+from softsensor.sensor.retraining import retrain
+from tests.clusters import alive, descendants, until
+from tests.sensors import furnace_events, furnace_settings
+
+
+@pytest.fixture(scope="module")
+def work():
+    sensor = SoftSensor(furnace_settings())
+    sensor.load_history(*furnace_events(600))
+    return sensor.request_retraining()
+
+
+def finished(retrainer, count=1):
+    results = []
+    until(lambda: results.extend(retrainer.poll()) or len(results) >= count)
+    return results
+
+
+class TestOnLocalRay:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def retrainer(cls):
+        before = set(descendants())
+        with closing(Retrainer("local")) as retrainer:
+            yield retrainer
+            started = set(descendants()) - before
+        assert not any(map(alive, started))
+
+    def test_requests_end_in_order_with_the_model_or_the_reason(self, retrainer, work):
+        broken = replace(work, window=replace(work.window, values=work.window.values[:0]))
+        for name, request in {"b": work, "broken": broken, "a": work}.items():
+            retrainer.submit(name, request, timeout=300)
+        b, failed, a = finished(retrainer, 3)
+        assert [b.sensor, failed.sensor, a.sensor] == ["b", "broken", "a"]
+        assert failed.challenger is None
+        assert failed.error
+        assert retrainer.up
+        expected = retrain(work, InProcess()).model.trial.errors
+        for result in (a, b):
+            assert result.error is None
+            np.testing.assert_allclose(result.challenger.model.trial.errors, expected, atol=1e-7)
+
+    @pytest.mark.parametrize("victim", ["ray::Retrainer", "cluster.driver", "gcs/gcs_server"])
+    def test_a_retraining_survives_the_death_of(self, victim, retrainer, work):
+        until(lambda: retrainer.up)
+        [process], [actor] = descendants(victim), descendants("ray::Retrainer")
+        actor.suspend()  # so that the retraining cannot be over before the blow
+        retrainer.submit("a", work, timeout=300)
+        process.kill()
+        until(lambda: not retrainer.up)
+        [result] = finished(retrainer)
+        assert result.challenger
+        assert retrainer.up
+        assert not alive(actor)
+
+    def test_a_hung_retraining_times_out_and_the_next_one_runs(self, retrainer, work):
+        until(lambda: retrainer.up)
+        [actor] = descendants("ray::Retrainer")
+        actor.suspend()
+        retrainer.submit("hung", work, timeout=0.5)
+        retrainer.submit("next", work, timeout=300)
+        hung, following = finished(retrainer, 2)
+        assert (hung.challenger, hung.error) == (None, "timed out after 0.5s")
+        assert following.challenger
+        assert not alive(actor)
+
+
+def test_a_request_fails_once_ray_has_been_down_for_its_timeout(work, caplog):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with closing(Retrainer(f"127.0.0.1:{unused.getsockname()[1]}")) as retrainer:
+            retrainer.submit("patient", work, timeout=300)
+            retrainer.submit("hasty", work, timeout=1)
+            [result] = finished(retrainer)
+            assert not retrainer.up
+    assert result.sensor == "hasty"
+    assert "cannot reach Ray" in result.error
+    assert caplog.text.count("cannot reach Ray") == 1
+
+
+SCORER = """
+import sys, time
+from softsensor.cluster.retrainer import Retrainer
+
+retrainer = Retrainer("local")
+while not retrainer.up:
+    time.sleep(0.05)
+print("ray" in sys.modules, flush=True)
+input()
+"""
+
+
+def test_a_killed_scorer_leaves_no_process_and_no_file(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-c", SCORER],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)},
+    ) as scorer:
+        assert scorer.stdout.readline() == b"False\n"
+        started = descendants(pid=scorer.pid)
+        assert len(started) >= 5
+        assert list(tmp_path.iterdir())
+        scorer.kill()
+    until(lambda: not any(map(alive, started)))
+    assert not list(tmp_path.iterdir())
