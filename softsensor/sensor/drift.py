@@ -18,6 +18,14 @@ _EVIDENCE_NEEDED = 6.0
 _CEILING = 2.0
 
 
+@dataclass(frozen=True)
+class Reference:
+    """What the inputs' drift is judged against, besides their means and spreads."""
+
+    levels: Floats  # (horizons, inputs) see `alarm_levels`
+    span: tuple[float, float]  # the first and last time of the rows they come from
+
+
 @dataclass
 class MovingMeans:
     """Exponentially weighted sums over the rows in which the plant ran."""
@@ -25,31 +33,36 @@ class MovingMeans:
     sums: Floats  # (horizons, inputs) of the good readings
     weights: Floats  # (horizons, inputs) their weights, which approach 1
     stepped: Floats  # (inputs,) the fading sum of lasting steps that the history had no match for
+    step_time: Floats  # (inputs,) of the latest
 
-    def add(self, values: Floats, good: Bools, steps: Floats) -> None:
+    def add(self, times: Floats, values: Floats, good: Bools, steps: Floats) -> None:
         decay = np.exp(-1 / HORIZONS)[:, None]
         shares = (1 - decay) * np.exp(np.arange(1 - len(values), 1) / HORIZONS[:, None])
         kept = decay ** len(values)
         self.sums = kept * self.sums + shares @ np.where(good, values, 0.0)
         self.weights = kept * self.weights + shares @ good
-        self.stepped = kept[_STEP] * self.stepped + shares[_STEP] / shares[_STEP, -1] @ steps
+        self.stepped = kept[_STEP] * self.stepped
+        if steps.any():
+            self.stepped += shares[_STEP] / shares[_STEP, -1] @ steps
+            self.step_time = np.where(steps, times[:, None], self.step_time).max(axis=0)
 
-    def scores(self, mean: Floats, scale: Floats, levels: Floats) -> Floats:
+    def scores(self, mean: Floats, scale: Floats, reference: Reference) -> Floats:
         """Each input's largest shift over its alarm level; NaN without recent readings.
 
         A shift that began with a step is no chance wander, so it need only be large enough.
+        The step counts for less as the rows since then become part of the reference.
         """
         shifts = (self.sums - self.weights * mean) / scale
-        wandered = np.max(np.abs(shifts) / levels, axis=0)
+        wandered = np.max(np.abs(shifts) / reference.levels, axis=0)
         followed = np.max(shifts * np.sign(self.stepped), axis=0)
-        stepped = np.minimum(followed, np.abs(self.stepped) / scale) / _LEAST_SHIFT
+        new = np.interp(self.step_time, reference.span, [0.0, 1.0])
+        stepped = np.minimum(followed, new * np.abs(self.stepped) / scale) / _LEAST_SHIFT
         return np.where(self.weights[0] > 0.1, np.maximum(wandered, stepped), np.nan)
 
 
 def start_means(inputs: int) -> MovingMeans:
-    return MovingMeans(
-        np.zeros((len(HORIZONS), inputs)), np.zeros((len(HORIZONS), inputs)), np.zeros(inputs)
-    )
+    sums, weights = np.zeros((2, len(HORIZONS), inputs))
+    return MovingMeans(sums, weights, np.zeros(inputs), np.full(inputs, -np.inf))
 
 
 def correlation_times(periods: Floats, values: Floats) -> Floats:
@@ -92,6 +105,7 @@ def alarm_levels(correlation: Floats, periods: float) -> Floats:
     wander = calm * (correlation / (correlation + HORIZONS[:, None]) + 1 / independent)
     sigmas = -stdtrit(4 * independent, _FALSE_ALARMS / (2 * len(correlation)))
     levels: Floats = np.maximum(sigmas * np.sqrt(wander), _LEAST_SHIFT)
+    levels[1:][periods < HORIZONS[1:]] = np.inf  # these remember what the history has dropped
     return levels
 
 

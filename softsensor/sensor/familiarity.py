@@ -55,33 +55,29 @@ class Familiarity:
         return blamed
 
 
-def learn_familiarity(values: Floats, noise: Floats, independent: Floats) -> Familiarity:
+def learn_familiarity(values: Floats, independent: Floats) -> Familiarity:
     """From rows (n, inputs) in time order, with NaN for readings that are not to be used.
 
-    `noise` (m, inputs) samples the fast variation that averaging has taken out of those rows.
     Neighbouring rows are alike, so the shrinkage and the limits are set on held-out blocks, and
     widened where the rows are worth few `independent` (inputs,) ones.
     """
     known = np.isfinite(values).sum(axis=0) > 0
     values = np.where(known, values if len(values) else np.zeros((1, len(known))), 0.0)
-    mean, spread = np.nanmean(values, axis=0), np.nanvar(values, axis=0)
-    spread = np.sqrt(spread + (noise**2).sum(axis=0) / max(len(noise), 1))
+    mean, spread = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
     low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
     scale = np.where(spread > 1e-9 * np.abs(mean), spread, np.where(mean, 0.01 * np.abs(mean), 1.0))
     margin = np.where(
         known, np.where(high > low, (2 + 6 / independent) * scale, 0.1 * scale), np.inf
     )
     z = _complete((values - mean) / scale)
-    noise = noise / scale
-    extra = noise.T @ noise / max(len(noise), 1)
 
     folds = []
     for block in np.array_split(np.arange(len(z)), _FOLDS) if len(z) >= 4 * _FOLDS else ():
         rest = np.delete(z, block, axis=0)
-        variances, axes = _components(rest, extra)
+        variances, axes = _components(rest)
         folds.append((variances, ((z[block] - rest.mean(axis=0)) @ axes) ** 2))
     shrinkage = min(_SHRINKAGES[::-1], key=lambda s: sum(_surprise(*fold, s) for fold in folds))
-    variances, axes = _components(z, extra)
+    variances, axes = _components(z)
     kept = int(np.searchsorted(np.cumsum(variances), _EXPLAINED * variances.sum())) + 1
     peaks = [np.quantile(s @ _weights(v, kept, shrinkage), 0.99, axis=0) for v, s in folds]
     # The worst block is left out, since it may hold a fault that no check found.
@@ -103,9 +99,9 @@ def _complete(z: Floats) -> Floats:
     return z
 
 
-def _components(z: Floats, extra: Floats) -> tuple[Floats, Floats]:
+def _components(z: Floats) -> tuple[Floats, Floats]:
     centred = z - z.mean(axis=0)
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(z) + extra)
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(z))
     return np.maximum(variances[::-1], 0.0), np.ascontiguousarray(axes[:, ::-1])
 
 

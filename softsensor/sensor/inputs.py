@@ -19,6 +19,7 @@ from softsensor.sensor.checks import (
 )
 from softsensor.sensor.drift import (
     MovingMeans,
+    Reference,
     alarm_levels,
     correlation_times,
     independent_rows,
@@ -42,7 +43,7 @@ class InputProfile:
     limits: Limits
     familiarity: Familiarity
     correlation: Floats  # (inputs,) the periods in which each forgets its past
-    drift_levels: Floats  # (horizons, inputs) in standard deviations
+    drift: Reference
 
     @property
     def typical(self) -> Floats:
@@ -103,19 +104,19 @@ def learn_profile(
         timed,
     )
     if cleaned is None or len(cleaned) == 0:
-        sample, noise = _passed(raw, down, usable, limits, settings), np.empty((0, inputs))
+        sample = _passed(raw, down, usable, limits, settings)
         if previous and len(sample) == 0:
             return previous
         periods = float(usable.sum())
     else:
-        picked = spread_out(len(cleaned), _SAMPLE_ROWS)
-        sample = Rows(cleaned.times[picked], cleaned.values[picked])
         spacing = np.diff(cleaned.times, prepend=cleaned.times[0] - period) / period
-        noise = _fast_noise(cleaned.values, spacing)
+        sample = _unmerged(cleaned, spacing)
         periods = float(np.minimum(spacing, np.quantile(spacing, 0.99)).sum())
     correlation = correlation_times(sample.times / period, sample.values)
-    familiarity = learn_familiarity(sample.values, noise, independent_rows(correlation, periods))
-    return InputProfile(limits, familiarity, correlation, alarm_levels(correlation, periods))
+    familiarity = learn_familiarity(sample.values, independent_rows(correlation, periods))
+    span = (float(sample.times[0]), float(sample.times[-1])) if len(sample) else (0.0, 0.0)
+    reference = Reference(alarm_levels(correlation, periods), span)
+    return InputProfile(limits, familiarity, correlation, reference)
 
 
 def screen(
@@ -153,7 +154,7 @@ def screen(
             good &= up[:, None] | ((read >= familiarity.low) & (read <= familiarity.high))
         values[part] = _fill(times, read, good, profile, bounds, state)
         if up.any():
-            state.means.add(read[up], good[up], checked.steps[up])
+            state.means.add(times[up], read[up], good[up], checked.steps[up])
         if familiarity:
             measured = good & up[:, None]
             unfamiliar[part] = familiarity.blame(values[part], measured) | (
@@ -167,7 +168,7 @@ def screen(
 
 def input_drift(profile: InputProfile, state: InputState) -> Floats:
     """Each input's drift, where 1 is the alarm level. NaN in a stop, or for a lost input."""
-    scores = state.means.scores(profile.typical, profile.familiarity.scale, profile.drift_levels)
+    scores = state.means.scores(profile.typical, profile.familiarity.scale, profile.drift)
     return np.where(profile.familiarity.known & (not state.running.down), scores, np.nan)
 
 
@@ -204,12 +205,15 @@ def _passed(
     return Rows(raw.times[picked][enough], values[enough])
 
 
-def _fast_noise(values: Floats, spacing: Floats) -> Floats:
-    """Samples of the row-to-row variation that merging old rows has averaged away."""
-    single = spacing < 1.5
-    at = np.flatnonzero(single[1:] & single[:-1])[-_SAMPLE_ROWS:]
-    noise: Floats = (values[at + 1] - values[at]) * np.sqrt(np.mean(~single) / 2)
-    return noise
+def _unmerged(rows: Rows, spacing: Floats) -> Rows:
+    """A sample of the rows. Those that are merged get back the noise that single ones show."""
+    picked, single = spread_out(len(rows), _SAMPLE_ROWS), spacing < 1.5
+    values, pairs = rows.values[picked], np.flatnonzero(single[1:] & single[:-1])
+    if len(pairs):
+        at = pairs[np.arange(len(picked)) % len(pairs)]
+        averaged_away = 1 - 1 / np.maximum(spacing[picked, None].round(), 1)
+        values += (rows.values[at + 1] - rows.values[at]) * np.sqrt(averaged_away / 2)
+    return Rows(rows.times[picked], values)
 
 
 def _fill(

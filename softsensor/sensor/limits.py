@@ -57,8 +57,12 @@ def learn_limits(
     limits = no_limits(held.shape[1], period, timed)
     before = previous or no_limits(held.shape[1])
     limits = replace(limits, rests=before.rests.copy())
+    # A row holds until the next one, unless a gap in the record follows it.
+    spacing = np.diff(times, append=times[-1:] + period)
+    longest = _FLAT_FACTOR * np.quantile(np.append(spacing, period), 0.9)
+    ends = times + np.minimum(spacing, longest)
     for tag in range(held.shape[1]):
-        values, lasted = _runs(times, np.where(usable, held[:, tag], np.inf), period)
+        values, lasted = _runs(times, ends, np.where(usable, held[:, tag], np.inf))
         low, high = _range(values, lasted, period)
         if np.isfinite(before.low[tag]):
             widen = len(values) >= MIN_CHANGES
@@ -70,20 +74,21 @@ def learn_limits(
         old = np.array([before.jump[tag], before.spike[tag], before.flat[tag]])
         new = old
         if timed and len(values) >= MIN_CHANGES:
-            flat, rests = _flat(values, lasted, period, was_checked=np.isfinite(old[2]))
+            jump, spike = _jumps(values)
+            flat, rests = _flat(values, lasted, period, jump, was_checked=np.isfinite(old[2]))
             if len(rests):
                 limits.rests[tag] = rests[0], rests[-1]
-            new = np.array([*_jumps(values), flat])
+            new = np.array([jump, spike, flat])
             new = np.where(np.isfinite(old), np.maximum(new, np.sqrt(new * old)), new)
         limits.jump[tag], limits.spike[tag], limits.flat[tag] = new
     return limits
 
 
-def _runs(times: Floats, column: Floats, period: float) -> tuple[Floats, Floats]:
+def _runs(times: Floats, ends: Floats, column: Floats) -> tuple[Floats, Floats]:
     """Each value that the tag took in turn, and how long it was seen to keep it."""
     starts = np.flatnonzero(column != np.append(np.nan, column[:-1]))
-    ends = np.append(starts[1:], len(column))[: len(starts)] - 1
-    values, lasted = column[starts], times[ends] - times[starts] + period
+    lasts = np.append(starts[1:], len(column))[: len(starts)] - 1
+    values, lasted = column[starts], ends[lasts] - times[starts]
     good = np.isfinite(values)
     return values[good], lasted[good]
 
@@ -141,14 +146,16 @@ def _reach(
 def _jumps(values: Floats) -> tuple[float, float]:
     """The doubtful and the unbelievable move, from the tag's noise and its lasting moves."""
     windows = _windows(values, 8)
-    noise = 1.4826 * np.median(np.abs(windows[:, 3] - windows[:, 0]))
-    noise = max(noise, np.median(np.abs(windows[:, 1] - windows[:, 0])))
+    # The standard deviation of a move, were it Gaussian. One reading in twenty may be a spike.
+    noise = np.quantile(np.abs(windows[:, 3] - windows[:, 0]), 0.9) / 1.645
     lasting = np.abs(_middle(windows[:, 3:]) - _middle(windows[:, :5]))
     common, rare = np.maximum(1.5 * np.quantile(lasting, [0.98, 0.999]), _JUMP_SIGMAS * noise)
     return (common, rare) if noise > 0 else (np.inf, np.inf)
 
 
-def _flat(values: Floats, lasted: Floats, period: float, was_checked: bool) -> tuple[float, Floats]:
+def _flat(
+    values: Floats, lasted: Floats, period: float, jump: float, was_checked: bool
+) -> tuple[float, Floats]:
     """The longest believable time without a change, and the values that are exempt from it."""
     if len(values) < 5 * MIN_CHANGES and np.median(lasted) > 5 * period:
         return np.inf, values[:0]  # a setpoint
@@ -160,6 +167,10 @@ def _flat(values: Floats, lasted: Floats, period: float, was_checked: bool) -> t
     ends = np.quantile(values, [0.05, 0.95])
     if ((rests > ends[0]) & (rests < ends[1])).any():
         return np.inf, values[:0]  # it rests in mid-range, so it follows a setpoint
+    # A tag that keeps running into exactly the same extreme is saturating there.
+    gradual = values[1:][np.abs(np.diff(values)) <= jump]
+    stops = [end for end in (values.min(), values.max()) if (gradual == end).sum() >= _RECURRING]
+    rests = np.union1d(rests, stops)
     long &= ~np.isin(values, rests)
     share = lasted[long].sum() / lasted.sum()
     if (long.sum() >= _RECURRING and share > 0.25) or (share > 0.5 and not was_checked):
