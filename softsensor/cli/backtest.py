@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from softsensor.cli.file_work import Source, learning_options, print_findings
-from softsensor.cli.options import NEW_FILE, progress_bar, say
+from softsensor.cli.file_work import Source, learning_options, present
+from softsensor.cli.options import NEW_FILE, progress_bar
 from softsensor.errors import SoftSensorError
 
 
@@ -33,8 +33,8 @@ def backtest(
     from softsensor.formats.times import parse_time
     from softsensor.offline import backtest as replay
     from softsensor.offline.assessment import assess, champion_of
-    from softsensor.offline.findings import describe_run
-    from softsensor.offline.report import Report, write_report
+    from softsensor.offline.findings import describe_run, flattering_inputs
+    from softsensor.offline.report import Report
 
     name, data = Source(**source).read(out, report)
     settings = data.settings
@@ -55,21 +55,15 @@ def backtest(
     estimates, sensor = result.estimates, result.sensor
     if out:
         write_estimates(out, name, estimates, zoned=data.zoned)
-    summary = describe_run("Replayed", estimates, result.decisions, data.zoned)
-    say(summary)
-    assessment = assess(estimates, data.rows, result.entries, sensor, tolerances)
-    model = champion_of(sensor)
-    print_findings(assessment, model)
-    if report:
-        write_report(
-            report,
-            Report(
-                f"Backtest of {name}",
-                [summary, *data.notes],
-                estimates,
-                assessment,
-                model,
-                result.decisions,
-                data.zoned,
-            ),
-        )
+    found = Report(
+        f"Backtest of {name}",
+        describe_run("Replayed", estimates, result.decisions, data.zoned),
+        estimates,
+        assess(estimates, data.rows, result.entries, sensor, tolerances),
+        champion_of(sensor),
+        data.notes,
+        flattering_inputs(data),
+        result.decisions,
+        data.zoned,
+    )
+    present(found, report)

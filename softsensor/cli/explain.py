@@ -55,7 +55,7 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
         _say_published(live.name, sent)
         if at and asked > sent.valid_until[-1]:
             lapsed = moment(sent.valid_until[-1])
-            say(f"No estimate was valid at {moment(asked)}. This is the last, which lapsed {lapsed}.")
+            say(f"No estimate was valid at {moment(asked)}. This one lapsed at {lapsed}.")
     else:
         time, reasons = found.time, ()
         say(f"There is no record of an estimate published for {moment(time)}.")

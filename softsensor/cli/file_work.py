@@ -6,19 +6,20 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from softsensor.cli import options
-from softsensor.cli.options import EXISTING_FILE, NEW_FILE, print_table, printable, say
+from softsensor.cli.options import EXISTING_FILE, NEW_FILE, print_notes, print_table, say
 from softsensor.errors import SoftSensorError
 
 if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
     from softsensor.formats.file_settings import FileSettings
     from softsensor.formats.plant_data import PlantData
-    from softsensor.offline.assessment import Assessment
-    from softsensor.sensor.model import Model
+    from softsensor.offline.report import Report
     from softsensor.sensor.settings import SensorSettings
 
 
@@ -48,6 +49,7 @@ _LEARNING = (
     ),
     config_option,
     options.sensor_option,
+    options.timezone_option,
     options.file_option,
     click.option(
         "--model", type=click.Choice(["auto", "kelm", "ensemble"]), help="`auto` blends the others."
@@ -76,6 +78,7 @@ class Source:
     lab_delay: float | None
     config: Path | None
     sensor: str | None
+    timezone: ZoneInfo | None
     file_options: tuple[str, ...]
     model: str | None
     seed: int | None
@@ -94,11 +97,19 @@ class Source:
         own = found.history and found.history.exists() and found.history.samefile(self.data)
         labs = self.labs or (found.labs if own else None)
         check_outputs(outputs, [self.data, self.config, labs, found.history, found.labs])
-        given: dict[str, Any] = {key: getattr(self, key) for key in ("lab_delay", "model", "seed")}
-        settings = found.settings.model_copy(
-            update={key: value for key, value in given.items() if value is not None}
+        settings = overridden(
+            found.settings,
+            lab_delay=self.lab_delay,
+            timezone=self.timezone,
+            model=self.model,
+            seed=self.seed,
         )
         return name or found.target, read(self.data, settings, found.file, self.file_options, labs)
+
+
+def overridden(settings: SensorSettings, **given: object) -> SensorSettings:
+    """The settings, with the options that were given in their place."""
+    return settings.model_copy(update={k: v for k, v in given.items() if v is not None})
 
 
 def read(
@@ -110,15 +121,12 @@ def read(
     need_target: bool = True,
 ) -> PlantData:
     """Reads a file, and says on stderr what was found in it."""
+    from softsensor.formats.file_settings import with_options
     from softsensor.formats.plant_data import read_plant_data
 
-    if file_options:
-        from softsensor.formats.file_settings import with_options
-
-        file = with_options(file, file_options)
+    file = with_options(file, file_options)
     data = read_plant_data(path, settings, file, labs, need_target=need_target)
-    for note in data.notes:
-        click.echo(printable(note), err=True)
+    print_notes(data.notes)
     return data
 
 
@@ -141,12 +149,18 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
         taken.append(path)
 
 
-def print_findings(assessment: Assessment, model: Model) -> None:
-    """What the model found, then its errors, and the verdict last, where the eye comes to rest."""
+def present(report: Report, path: Path | None) -> None:
+    """Prints a report's figures, ending on the verdict, and writes its page if it has a path."""
     from softsensor.offline.findings import tag_table
+    from softsensor.offline.report import write_report
 
-    for table in (tag_table(model), assessment.table()):
+    found = report.assessment
+    say(report.summary)
+    for table in (tag_table(report.model), found.table()):
         say()
         print_table(table.header, table.rows)
-    for lines in (assessment.remarks(), assessment.verdict()):
+    for lines in (found.remarks(), [*found.verdict(), *report.warnings]):
         say("\n" + "\n".join(lines))
+    if path:
+        write_report(path, report)
+        say(f"\nWrote the report to {path}.")

@@ -1,13 +1,20 @@
 """`softsensor labs`."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import click
 
 from softsensor.cli import options
+from softsensor.cli.file_work import overridden
 from softsensor.cli.live import Live, check_operand
 from softsensor.cli.options import print_table, say
+from softsensor.errors import SoftSensorError
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
 
 Action = Literal["import", "list", "accept", "withdraw"]
 
@@ -24,6 +31,7 @@ Action = Literal["import", "list", "accept", "withdraw"]
     help="How many to list: 30 by default, and every suspect one.",
 )
 @options.sensor_option
+@options.timezone_option
 @options.file_option
 def labs(
     config_file: Path,
@@ -31,6 +39,7 @@ def labs(
     operand: str | None,
     last: int,
     sensor: str | None,
+    timezone: ZoneInfo | None,
     file_options: tuple[str, ...],
 ) -> None:
     """See and correct a sensor's lab results.
@@ -41,8 +50,6 @@ def labs(
     accept TIME    Learn from the suspect result that was sampled then.
     withdraw TIME  Forget the result that was sampled then, in the model too.
     """
-    from softsensor.formats.file_settings import with_options
-    from softsensor.formats.plant_data import read_labs
     from softsensor.service.control import Command
 
     name = "FILE" if action == "import" else "TIME"
@@ -51,11 +58,28 @@ def labs(
     if operand is None or action == "list":
         _list(live, last)
     elif action == "import":
-        file = with_options(live.configured.file, file_options)
-        results = read_labs(Path(operand), live.configured.settings, file)
-        live.send(Command(action, labs=tuple(results)))
+        _import(live, Path(operand), timezone, file_options)
     else:
-        live.send(Command(action, sampled=live.time(operand)))
+        live.send(Command(action, sampled=live.time(operand, timezone)))
+
+
+def _import(
+    live: Live, path: Path, timezone: ZoneInfo | None, file_options: tuple[str, ...]
+) -> None:
+    from softsensor.formats.file_settings import with_options
+    from softsensor.formats.plant_data import read_labs
+    from softsensor.formats.zones import SET_TIMEZONE
+    from softsensor.service.control import Command
+
+    configured = live.configured
+    settings = overridden(configured.settings, timezone=timezone)
+    found = read_labs(path, settings, with_options(configured.file, file_options))
+    options.print_notes(found.notes)
+    if not found.results:
+        raise SoftSensorError(f"{path} holds no results for {configured.target!r}")
+    if not found.zoned:
+        raise SoftSensorError(f"the times in {path} have no zone; {SET_TIMEZONE}")
+    live.send(Command("import", labs=tuple(found.results)))
 
 
 def _list(live: Live, last: int) -> None:

@@ -11,6 +11,8 @@ import click
 from softsensor.cli.options import say
 
 if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
     from softsensor.sensor.engine import SoftSensor
     from softsensor.service.control import Command
 
@@ -36,10 +38,10 @@ class Live:
 
         say(command(self.config, self.name, action))
 
-    def time(self, text: str) -> float:
+    def time(self, text: str, timezone: ZoneInfo | None = None) -> float:
         from softsensor.formats.times import parse_time
 
-        return parse_time(text, self.configured.timezone)
+        return parse_time(text, timezone or self.configured.timezone)
 
 
 def check_operand(

@@ -49,12 +49,17 @@ def _list(live: Live) -> None:
     sensor = live.open()
     status, champion = sensor.status(), champion_of(sensor)
     frozen = " It is frozen, so it learns from no lab result." if status.frozen else ""
-    say(f"Model {champion.version} has been the champion since {moment(status.model_time)}.{frozen}\n")
+    say(f"Model {champion.version} is the champion, since {moment(status.model_time)}.{frozen}\n")
     roles = {status.waiting: "waits for approval", status.model: "champion"}
     print_table(
         ["Model", "Role", "Lab results", "Sampled from", "To"],
         (
-            [str(version), roles.get(version, ""), f"{model.lab_results:,}", *map(moment, model.window)]
+            [
+                str(version),
+                roles.get(version, ""),
+                f"{model.lab_results:,}",
+                *map(moment, model.window),
+            ]
             for version, model in sorted(sensor.models.items())
         ),
     )

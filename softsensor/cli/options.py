@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
     from softsensor.search.workers import Progress
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -26,10 +28,23 @@ def duration(text: str) -> float:
         raise click.BadParameter(str(error)) from error
 
 
+def _zone(text: str) -> ZoneInfo | None:
+    from softsensor.formats.yaml_file import from_options
+    from softsensor.sensor.settings import SensorSettings
+
+    return from_options(SensorSettings, {"target": "", "timezone": text}).timezone
+
+
 config_argument = click.argument("config_file", metavar="CONFIG", type=EXISTING_FILE)
 data_argument = click.argument("data", type=EXISTING_FILE)
 sensor_option = click.option(
     "--sensor", metavar="NAME", help="Which sensor, if the configuration has several."
+)
+timezone_option = click.option(
+    "--timezone",
+    type=_zone,
+    metavar="ZONE",
+    help="The zone of times that carry none, such as Europe/Berlin.",
 )
 file_option = click.option(
     "--file",
@@ -47,6 +62,12 @@ def printable(text: str) -> str:
 
 def say(text: str = "") -> None:
     click.echo(printable(text))
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """What was found in a file, on stderr."""
+    for note in notes:
+        click.echo(printable(note), err=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

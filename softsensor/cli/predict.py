@@ -1,12 +1,18 @@
 """`softsensor predict`."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from softsensor.cli import options
-from softsensor.cli.file_work import check_outputs, config_option, read
+from softsensor.cli.file_work import check_outputs, config_option, overridden, read
 from softsensor.errors import SoftSensorError
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
 
 
 @click.command()
@@ -15,6 +21,7 @@ from softsensor.errors import SoftSensorError
 @click.option("--out", type=options.NEW_FILE, required=True, help="The CSV file to write.")
 @config_option
 @options.sensor_option
+@options.timezone_option
 @options.file_option
 def predict(
     model_file: Path,
@@ -22,6 +29,7 @@ def predict(
     out: Path,
     config: Path | None,
     sensor: str | None,
+    timezone: ZoneInfo | None,
     file_options: tuple[str, ...],
 ) -> None:
     """Estimate each row of a file, with a model from `train`.
@@ -37,11 +45,10 @@ def predict(
 
     check_outputs([out], [model_file, data, config])
     model = load_model(model_file)
-    settings = model.settings
-    name, found = sensor, SensorFiles(target=settings.target)
+    name, found = sensor, SensorFiles(target=model.settings.target)
     if config:
-        name, found = load_sensor(config, sensor, settings.target)
-        settings = settings.model_copy(update={"timezone": found.timezone or settings.timezone})
+        name, found = load_sensor(config, sensor, found.target)
+    settings = overridden(model.settings, timezone=timezone or found.timezone)
     table = read(data, settings, found.file, file_options, need_target=False)
     if model.timed and not table.timed:
         raise SoftSensorError(

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from softsensor.cli import options
-from softsensor.cli.file_work import check_outputs, print_findings, tolerance_option
+from softsensor.cli.file_work import check_outputs, present, tolerance_option
 from softsensor.cli.live import Live
 from softsensor.errors import SoftSensorError
 
@@ -34,25 +34,27 @@ def report(
     """
     from softsensor.offline.assessment import assess, champion_of
     from softsensor.offline.findings import describe_run
-    from softsensor.offline.report import Report, write_report
+    from softsensor.offline.report import Report
     from softsensor.service.store import decisions, published
 
     live = Live(config_file, sensor)
     out = out or Path(f"{live.name}-report.html")
     check_outputs([out], [config_file, live.configured.history, live.configured.labs])
-    if out.resolve().is_relative_to(live.config.state.resolve()) and out.suffix != ".html":
-        raise SoftSensorError(f"{out} is in the service's state folder; give another --out")
+    if out.resolve().parent == live.config.state.resolve() and out.suffix != ".html":
+        raise SoftSensorError(f"{out} could harm the service's state; give another --out")
     copy = live.open()
     model, latest = champion_of(copy), copy.time or 0.0
     estimates = published(live.config, live.name, latest - since, latest)
     if not len(estimates):
         raise SoftSensorError(f"{live.name} has published no estimates yet")
     made = [d for d in decisions(live.config, live.name) if d.time >= estimates.times[0]]
-    assessment = assess(estimates, copy.history_rows, copy.lab_entries, copy, tolerances)
-    summary = describe_run("Published", estimates, made)
-    options.say(summary)
-    print_findings(assessment, model)
-    note = "PLS is replayed on the rows that the sensor remembers, which are coarser with age."
-    title = f"{live.name}, as published"
-    write_report(out, Report(title, [summary, note], estimates, assessment, model, made))
-    options.say(f"\nWrote {out}.")
+    found = Report(
+        f"{live.name}, as published",
+        describe_run("Published", estimates, made),
+        estimates,
+        assess(estimates, copy.history_rows, copy.lab_entries, copy, tolerances),
+        model,
+        ["PLS is replayed on the rows that the sensor remembers, which are coarser with age."],
+        decisions=made,
+    )
+    present(found, out)

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from softsensor.cli.file_work import Source, learning_options, print_findings
-from softsensor.cli.options import NEW_FILE, progress_bar, say
+from softsensor.cli.file_work import Source, learning_options, present
+from softsensor.cli.options import NEW_FILE, progress_bar
 
 
 @click.command()
@@ -24,36 +24,24 @@ def train(
     from softsensor.formats.model_file import save_model
     from softsensor.offline import training
     from softsensor.offline.assessment import assess
-    from softsensor.offline.report import Report, write_report
+    from softsensor.offline.findings import flattering_inputs
+    from softsensor.offline.report import Report
 
     name, data = Source(**source).read(out, report)
     with open_workers(ray) as workers, progress_bar("Training") as progress:
         result = training.train(data.settings, data.rows, data.labs, data.timed, workers, progress)
     save_model(result.model, out)
-    summary = (
+    sensor, held_out = result.sensor, result.held_out
+    found = Report(
+        f"Training of {name}",
         f"Saved {out}, trained on {result.model.lab_results:,} lab results.\n"
-        f"Errors are on the last {len(result.held_out):,} rows, held out from a first model, "
-        "with no lab updates."
+        f"Errors are on the last {len(held_out):,} rows, held out from a first model, "
+        "with no lab updates.",
+        held_out,
+        assess(held_out, data.rows, sensor.lab_entries, sensor, tolerances, result.learned_until),
+        result.model,
+        data.notes,
+        flattering_inputs(data),
+        zoned=data.zoned,
     )
-    say(summary)
-    assessment = assess(
-        result.held_out,
-        data.rows,
-        result.sensor.lab_entries,
-        result.sensor,
-        tolerances,
-        result.learned_until,
-    )
-    print_findings(assessment, result.model)
-    if report:
-        write_report(
-            report,
-            Report(
-                f"Training of {name}",
-                [summary, *data.notes],
-                result.held_out,
-                assessment,
-                result.model,
-                zoned=data.zoned,
-            ),
-        )
+    present(found, report)

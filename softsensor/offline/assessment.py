@@ -56,7 +56,7 @@ class Assessment:
         return "ahead" if self.baselines and all(map(self._clear, self.baselines)) else "level"
 
     def table(self) -> Table:
-        hits = [f"Hit rate ±{tolerance:.3g}" for tolerance in self.tolerances]
+        hits = [f"Hit rate ±{tolerance:g}" for tolerance in self.tolerances]
         return Table(
             ["Method", "RMSE", "MAE", "MAPE", "R²", "Bias", *hits],
             [
@@ -129,6 +129,23 @@ def assess(
     tolerances: Sequence[float] = (),
     learned_until: float | None = None,
 ) -> Assessment:
+    """`compare`, with a sensor's period. Hits default to its tolerance, and twice that."""
+    model, usual = champion_of(sensor), sensor.status().tolerance or 0.0
+    usual = sensor.settings.tolerance or float(f"{usual:.2g}")
+    period = model.period if model.timed else None
+    return compare(
+        estimates, rows, entries, period, tolerances or (usual, 2 * usual), learned_until
+    )
+
+
+def compare(
+    estimates: Estimates,
+    rows: Rows,
+    entries: Sequence[LabEntry],
+    period: float | None,
+    tolerances: Sequence[float],
+    learned_until: float | None = None,
+) -> Assessment:
     """Compares each lab result with the estimate that stood when its sample was taken.
 
     `rows` and `entries` reach back before the estimates, for the baselines to learn from. These get
@@ -142,7 +159,6 @@ def assess(
     due = np.flatnonzero(at >= 0)
     due = due[np.argsort(sampled[due], kind="stable")]
 
-    period = model.period if (model := champion_of(sensor)).timed else None
     row = _last(rows.times, sampled)
     # Stored rows may be merged, so the estimate's own time says what had arrived.
     now = np.where(at >= 0, estimates.times[at], rows.times[row])
@@ -178,7 +194,7 @@ def assess(
         len(due) - len(kept),
         sum(labs[i].state is LabState.SUSPECT for i in kept),
         quality_shares(estimates),
-        tolerances or [usual / 2, usual] if (usual := sensor.status().tolerance) else tolerances,
+        tolerances,
     )
 
 

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from softsensor.formats.plant_data import PlantData
 from softsensor.formats.times import format_time
 from softsensor.offline.assessment import Table, number
+from softsensor.offline.survey import suspects
 from softsensor.sensor.model import Model
 from softsensor.sensor.records import Decision, Estimates, Fault, Reason, TagInsight
 from softsensor.sensor.settings import format_duration
@@ -56,6 +58,14 @@ def describe_run(
     counts = Counter(d.outcome.replace("_", " ") for d in decisions if d.trigger != "first")
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
     return f"{verb} {len(estimates):,} rows, {first} to {last}.\nRetrainings: {outcomes or 'none'}."
+
+
+def flattering_inputs(data: PlantData) -> list[str]:
+    """A warning for each input that a live sensor would probably not have."""
+    return [
+        f"Warning: {tag} may flatter these figures: {why}. Leave it out of `inputs` in a --config."
+        for tag, why in suspects(data).items()
+    ]
 
 
 def input_state(tag: str, fault: Fault, reasons: Sequence[str]) -> str:

@@ -25,10 +25,12 @@ MOST_DECISIONS = 200
 @dataclass(frozen=True)
 class Report:
     title: str
-    notes: Sequence[str]  # what was done, then what was read
+    summary: str
     estimates: Estimates
     assessment: Assessment
     model: Model
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()  # reasons to doubt the verdict
     decisions: Sequence[Decision] = ()
     zoned: bool = True
 

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from softsensor.errors import SoftSensorError
+from softsensor.offline.assessment import Assessment, compare
+from softsensor.sensor.records import Estimates, LabEntry, LabState, Quality, Rows
+
+LAST, PLS = "Last lab value", "PLS with a bias update"
+
+
+def estimates_at(times, values):
+    quality = np.where(np.isnan(values), Quality.BAD, Quality.GOOD).astype(np.uint8)
+    version = np.ones(len(times), np.int64)
+    numbers = values, values - 1, values + 1
+    return Estimates(times, times + 30, *numbers, quality, [()] * len(times), version)
+
+
+@pytest.fixture
+def record():
+    """A row every 10 s, whose estimate is its time. A sample every 50 s, known 120 s later."""
+    times = 10.0 * np.arange(400)
+    entries = [LabEntry(t + 3, t + 123, t, LabState.ACCEPTED) for t in times[::5]]
+    return estimates_at(times[200:], times[200:].copy()), Rows(times, times[:, None]), entries
+
+
+def test_a_result_meets_the_estimate_that_stood_when_it_was_sampled(record):
+    found = compare(*record, 10.0, [1.0])
+    np.testing.assert_array_equal(found.sampled, np.arange(2003, 4000, 50))
+    np.testing.assert_array_equal(found.estimate, found.actual)
+    np.testing.assert_array_equal(found.baselines[LAST], found.actual - 150)
+    assert set(found.baselines) == {LAST, PLS}
+    assert found.coverage == 1
+
+
+def test_with_no_delay_a_baseline_still_cannot_see_its_own_sample(record):
+    estimates, rows, entries = record
+    entries = [replace(e, sampled=e.value, known=e.value) for e in entries]
+    found = compare(estimates, rows, entries, 10.0, [1.0])
+    np.testing.assert_array_equal(found.baselines[LAST], found.actual - 50)
+
+
+def test_what_is_left_out_is_counted_and_suspect_results_are_not_left_out(record):
+    estimates, rows, entries = record
+    estimates.estimate[:10] = np.nan
+    estimates.valid_until[10] = estimates.times[10] + 1
+    entries[50] = replace(entries[50], state=LabState.SUSPECT, value=1e6)
+    entries[51] = replace(entries[51], state=LabState.WITHDRAWN, value=None)
+    found = compare(estimates, rows, entries, 10.0, [1.0])
+    assert (len(found.actual), found.withheld, found.suspect) == (36, 3, 1)
+    assert found.actual.max() == 1e6
+    assert "left out for every method: 3." in " ".join(found.remarks())
+
+
+def test_baselines_stop_learning_when_the_sensor_did(record):
+    found = compare(*record, 10.0, [1.0], learned_until=1990.0)
+    np.testing.assert_allclose(found.baselines["Training mean"], np.arange(0, 1851, 50).mean())
+
+
+def test_with_nothing_to_compare_it_says_so(record):
+    estimates, rows, entries = record
+    with pytest.raises(SoftSensorError, match="no lab result"):
+        compare(estimates, rows, entries[:30], 10.0, [1.0])
+
+
+def with_errors(ours, theirs):
+    zeros = np.zeros(len(ours))
+    return Assessment(zeros, zeros, ours, ours - 1, ours + 1, {PLS: theirs}, 0, 0, "", [1.0])
+
+
+@pytest.mark.parametrize(
+    ("count", "factor", "standing", "verdict"),
+    [
+        (200, 0.5, "ahead", f"The sensor beats {PLS}: its RMSE is 50% lower."),
+        (200, 1.5, "behind", f"The sensor does not beat {PLS}: its RMSE is 50% higher."),
+        (8, 0.5, "level", f"The sensor beats {PLS}: its RMSE is 50% lower, which may be chance."),
+    ],
+)
+def test_the_verdict_is_plain(count, factor, standing, verdict):
+    theirs = np.random.default_rng(0).normal(size=count)
+    found = with_errors(factor * theirs, theirs)
+    assert (found.standing, found.verdict()) == (standing, [verdict])
+
+
+def test_luck_with_errors_that_go_together_is_seldom_called_a_win():
+    rng = np.random.default_rng(0)
+    runs = np.repeat(rng.normal(size=(300, 2, 40)), 10, axis=2)
+    wins = sum(with_errors(*errors).standing == "ahead" for errors in runs)
+    assert 0 < wins <= 15

@@ -1,0 +1,147 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from softsensor.demo.furnace import PERIOD, blast_furnace
+from softsensor.errors import SoftSensorError
+from softsensor.models.metrics import rmse
+from softsensor.offline import backtest as replay
+from softsensor.search.workers import InProcess
+from softsensor.sensor.records import LabResult, Outcome, Rows
+from tests.offline.commands import cells, refused, run
+from tests.sensors import furnace_events, furnace_settings
+
+ROWS, START = 900, 720
+SILICON = "--target", "silicon", "--model", "kelm"
+
+
+def replayed(rows, labs):
+    return replay.backtest(furnace_settings(), rows, labs, rows.times[START], InProcess())
+
+
+@pytest.fixture(scope="module")
+def events():
+    return furnace_events(ROWS)
+
+
+@pytest.fixture(scope="module")
+def result(events):
+    return replayed(*events)
+
+
+def test_each_row_from_the_start_has_an_estimate(events, result):
+    np.testing.assert_array_equal(result.estimates.times, events[0].times[START:])
+    assert np.isfinite(result.estimates.estimate).all()
+
+
+def test_a_challenger_can_serve_only_once_its_delay_has_passed(result):
+    assert result.swaps
+    assert [swap.decision for swap in result.swaps] == result.decisions[1:]
+    for swap in result.swaps:
+        assert swap.delivered + PERIOD == swap.requested + replay.RETRAIN_DELAY
+        following = result.estimates.times.searchsorted(swap.delivered) + 1
+        assert result.estimates.model[following] == swap.decision.champion
+
+
+def test_nothing_depends_on_the_future_or_on_the_batches(events, result, monkeypatch):
+    rows, labs = events
+    # Just before a result arrives, and after a retraining.
+    arrival = next(lab.known for lab in labs if lab.known > result.swaps[0].delivered + PERIOD)
+    cut = int(rows.times.searchsorted(arrival))
+    values = rows.values.copy()
+    values[cut:] += values.std(axis=0)
+    labs = [LabResult(x.sampled, x.known, x.value + 0.05 * (x.known >= arrival)) for x in labs]
+    monkeypatch.setattr(replay, "BATCH", 7)
+    altered = replayed(Rows(rows.times[: cut + 5], values[: cut + 5]), labs).estimates
+    for field in ("estimate", "lower", "upper"):
+        before, after = getattr(result.estimates, field), getattr(altered, field)
+        np.testing.assert_allclose(after[: cut - START], before[: cut - START], rtol=1e-6)
+        assert abs(after[-1] - before[len(after) - 1]) > 1e-4
+
+
+def test_a_failed_retraining_leaves_the_champion(events, monkeypatch):
+    def fail(*_):
+        raise SoftSensorError("it broke")
+
+    monkeypatch.setattr(replay, "retrain", fail)
+    result = replayed(*events)
+    assert {swap.decision.outcome for swap in result.swaps} == {Outcome.FAILED}
+    assert set(result.estimates.model) == {1}
+
+
+@pytest.fixture
+def export(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = blast_furnace(ROWS)
+    table.to_csv("reported.csv", index=False)
+    table.drop(columns="reported").to_csv("plant.csv", index=False)
+    return table
+
+
+def test_the_command_prints_what_its_file_bears_out(export, result):
+    start = export["time"][START].isoformat()
+    output = run("backtest", "reported.csv", *SILICON, "--start", start, "--out", "out.csv")
+    written = pd.read_csv("out.csv", parse_dates=["time"])
+    assert list(written["time"]) == list(export["time"][START:])
+    np.testing.assert_allclose(written["estimate"], result.estimates.estimate, rtol=1e-6)
+
+    labs = export.dropna()
+    scored = labs[(labs["time"] >= start) & (labs["reported"] <= export["time"].max())]
+    ours = written.set_index("time")["estimate"][scored["time"]]
+    last = [labs["silicon"][labs["reported"] <= time].iloc[-1] for time in scored["time"]]
+    for method, values in {"Soft sensor": ours, "Last lab value": last}.items():
+        assert cells(output, method)[0] == f"{rmse(scored['silicon'], values):.4g}"
+    assert len(cells(output, "PLS with a bias update")) == 7
+    assert len(cells(output, "blast_temp")) == 5
+
+
+def test_a_sensor_that_cannot_win_is_told_so_and_starts_at_the_middle_result(export):
+    rng = np.random.default_rng(0)
+    table = export[["time"]][:70].assign(noise=rng.normal(size=70), silicon=np.arange(70.0) ** 3)
+    table[::-1].to_csv("plant.csv", index=False)
+    Path("sensor.yaml").write_text(
+        "target: silicon\nmodel: kelm\nrange: [0, 45000]\nretrain: {every: 1d}"
+    )
+    output = run("backtest", "plant.csv", "--config", "sensor.yaml", "--lab-delay", "5min")
+    assert "Replayed 35 rows" in output
+    assert "The sensor does not beat the last lab value" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("nowhere.csv --target silicon", "'nowhere.csv' does not exist"),
+        ("plant.csv --lab-delay 1h", "Give --target"),
+        ("plant.csv --target silcon --lab-delay 1h", "silcon"),
+        ("plant.csv --target silicon", "give --lab-delay"),
+        ("plant.csv --target silicon --lab-delay 2", "write it with a unit"),
+        ("plant.csv --target silicon --lab-delay 30d", "too few lab results"),
+        ("reported.csv --target silicon --start soon", "'soon' is not a time"),
+        ("reported.csv --target silicon --start 2030-01-01", "give a --start between them"),
+        ("reported.csv --target silicon --start 2025-01-01T10:00", "too few lab results"),
+        ("reported.csv --target silicon --timezone Mars/Olympus", "--timezone"),
+        ("reported.csv --target silicon --tolerance nan", "not a number above zero"),
+        ("reported.csv --target silicon --file time=", "no time column"),
+        ("reported.csv --target silicon --out link.csv", "would overwrite reported.csv"),
+        ("reported.csv --target silicon --out a --report a", "would overwrite a"),
+        ("reported.csv --target silicon --report none/r.html", "there is no folder"),
+    ],
+)
+def test_bad_input_gets_one_clear_message_and_writes_nothing(export, tmp_path, arguments, message):
+    (tmp_path / "link.csv").hardlink_to("reported.csv")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert message in refused("backtest", *arguments.split())
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "softsensor", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"numpy", "pandas", "pydantic", "rich", "ray", "kafka", "yaml"}
+    assert "backtest" in done.stdout

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from sklearn.cross_decomposition import PLSRegression
+
+from softsensor.models.metrics import rmse
+from softsensor.offline.baselines import Samples, last_lab, mean_lab, pls, pls_coefficients
+from softsensor.sensor.records import BAD, SILENT, Rows
+
+EVERY, LATE = 4, 2
+
+
+def plant(seed=0, drift=0.0):
+    """A linear plant with a dead time of three rows. Results come two samples late."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(1600, 4))
+    y = 2 * np.roll(x[:, 0], 2) + 2 * np.roll(x[:, 0], 3) - x[:, 1] + 0.1 * rng.normal(size=len(x))
+    y += drift * np.cumsum(rng.normal(size=len(x)))
+    row = np.arange(EVERY, len(x), EVERY)
+    samples = Samples(row, np.maximum(np.arange(len(row)) - LATE, 0), y[row])
+    return Rows(60.0 * np.arange(len(x)), x), samples
+
+
+def error(samples, estimates):
+    return rmse(samples.values[200:], estimates[200:])
+
+
+@pytest.mark.parametrize("shape", [(60, 8), (12, 40)])
+def test_coefficients_are_scikit_learns(shape):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=shape) @ rng.normal(size=(shape[1], shape[1]))
+    y = x[:, 0] + rng.normal(size=len(x))
+    ours = pls_coefficients(x - x.mean(axis=0), y - y.mean(), 7)
+    for components in (1, 2, 4, 7):
+        theirs = PLSRegression(components, scale=False).fit(x, y).coef_.ravel()
+        np.testing.assert_allclose(ours[:, components - 1], theirs, rtol=1e-6, atol=1e-9)
+
+
+def test_components_beyond_the_rank_give_least_squares():
+    rng = np.random.default_rng(0)
+    x = np.tile(rng.normal(size=(50, 2)), 3)
+    y = rng.normal(size=50)
+    np.testing.assert_allclose(pls_coefficients(x, y, 20)[:, -1], np.linalg.pinv(x) @ y)
+
+
+def test_pls_finds_a_dead_time_and_comes_near_the_noise():
+    rows, samples = plant()
+    assert error(samples, pls(rows, samples, 200, 60.0)) < 0.12
+    assert error(samples, pls(rows, samples, 200, None)) > 2
+
+
+def test_the_bias_update_follows_what_no_input_shows():
+    rows, samples = plant(drift=0.1)
+    without = error(samples, pls(rows, samples, 200, 60.0, gains=[0.0]))
+    assert error(samples, pls(rows, samples, 200, 60.0)) < 0.6 * without
+
+
+@pytest.mark.parametrize("cut", [200, 219, 220, 221, 333])
+def test_nothing_unknown_at_a_sample_changes_its_estimate(cut):
+    rows, samples = plant(drift=0.1)
+    values, results = rows.values.copy(), samples.values.copy()
+    values[samples.row[cut] + 1 :] += 3
+    results[samples.seen[cut] :] += 3
+    altered = Samples(samples.row, samples.seen, results)
+    before, after = pls(rows, samples, 198, 60.0), pls(Rows(rows.times, values), altered, 198, 60.0)
+    np.testing.assert_allclose(after[: cut + 1], before[: cut + 1], rtol=1e-9)
+    assert abs(after[cut + 1] - before[cut + 1]) > 0.1
+
+
+def test_pls_is_not_wrecked_by_gaps_dead_tags_or_a_wild_reading():
+    rows, samples = plant()
+    rows.values[:, 3] = SILENT
+    rows.values[::7, 2] = BAD
+    rows.values[samples.row[100], 1] = 1e6
+    samples.values[120] = 1e4
+    assert error(samples, pls(rows, samples, 200, 60.0)) < 0.5 * samples.values[200:].std()
+
+
+def test_a_late_result_does_not_displace_a_newer_sample():
+    samples = Samples(np.array([10, 30, 20, 40]), np.array([0, 1, 1, 3]), np.array([1, 3, 2, 4.0]))
+    np.testing.assert_array_equal(last_lab(samples), [np.nan, 1, 1, 3])
+    np.testing.assert_array_equal(mean_lab(samples), [np.nan, 1, 1, 2])
