@@ -24,7 +24,7 @@ from softsensor.formats.yaml_file import nearest
 
 def folded(name: str) -> str:
     """A name without the differences that people don't see, or don't mean."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("\0", "").split())
 
 
 def matching(name: str, names: Sequence[str]) -> list[int]:
@@ -36,12 +36,10 @@ def matching(name: str, names: Sequence[str]) -> list[int]:
 class Columns:
     def __init__(self, source: Source) -> None:
         table = read_table(source)
-        self.source, self.names, self.cells, self.lines = (
-            source,
-            table.names,
-            table.columns,
-            table.lines,
-        )
+        self.source, self.names = source, table.names
+        self.cells, self.lines = table.columns, table.lines
+        self._marks = [marks_in(column) for column in self.cells]
+        self._usual_mark = agreed(set().union(*self._marks))
         self._samples = [
             [cell.strip() for cell in sample_of(column, 30).cast(pa.string()).to_pylist()]
             for column in self.cells
@@ -60,14 +58,6 @@ class Columns:
         """The share of a sample of the column's filled cells that pass a test."""
         filled = [cell for cell in self._samples[column] if cell]
         return sum(bool(test(cell)) for cell in filled) / max(len(filled), 1)
-
-    @cached_property
-    def _marks(self) -> list[set[Mark]]:
-        return [marks_in(column) for column in self.cells]
-
-    @cached_property
-    def _usual_mark(self) -> Mark | None:
-        return agreed(set().union(*self._marks))
 
     def mark(self, column: int) -> Mark | None:
         """A column's decimal mark: as set, or as its own cells prove, or else the others'."""

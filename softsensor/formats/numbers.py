@@ -63,7 +63,10 @@ def read_number(cell: str, mark: Mark | None) -> float:
 def sample_of(column: pa.Array, size: int) -> pa.Array:
     """Some of a column's filled cells, from all over it."""
     filled = column.drop_null() if column.null_count else column
-    return filled.take(np.arange(0, len(filled), len(filled) // size + 1))
+    step = len(filled) // size + 1
+    # Taking from the whole column would first copy it into one piece.
+    parts = (part.take(np.arange(0, len(part), step)) for part in filled.chunks)
+    return pa.chunked_array(parts, column.type)
 
 
 def marks_in(column: pa.Array) -> set[Mark]:
@@ -106,7 +109,9 @@ def read_numbers(column: pa.Array, mark: Mark | None) -> Floats:
 
 def _floats(column: pa.Array) -> Floats:
     numbers = column.cast(pa.float64(), safe=False)
-    values: Floats = np.where(pc.is_finite(numbers).fill_null(True), numbers, BAD)
+    values: Floats = np.require(numbers.to_numpy(), requirements="W")
+    if not np.isfinite(values).all():
+        values[~np.asarray(pc.is_finite(numbers).fill_null(True))] = BAD
     return values
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from softsensor.arrays import Floats
 from softsensor.errors import SoftSensorError
+from softsensor.formats.cells import check_size
 from softsensor.formats.columns import matching
 from softsensor.formats.file_settings import FileSettings
 from softsensor.formats.lab_file import lab_results
 from softsensor.formats.series import Export, Series
 from softsensor.formats.source import Source, count, some
-from softsensor.formats.tables import check_size
 from softsensor.formats.times import format_time
 from softsensor.formats.zones import SET_TIMEZONE
 from softsensor.sensor.grid import assemble, grid_times
@@ -185,7 +185,7 @@ def _with_inputs(
 ) -> SensorSettings:
     """The settings, with every tag as an input that can be one."""
     # Other lab results show only if there are rows without any.
-    fullest = max(series.values(), key=lambda tag: np.isfinite(tag.values).sum())
+    fullest = max(series.values(), key=lambda tag: np.count_nonzero(np.isfinite(tag.values)))
     times = fullest.times[np.isfinite(fullest.values)]
     sparse = sampled if len(sampled) < 0.9 * len(times) else sampled[:0]
     halfway = float(np.median(times)) if len(times) else 0.0
@@ -213,9 +213,9 @@ def _unfit(tag: Series, sampled: Floats, halfway: float, target: str) -> str:
         return f"filled only when {target} is, so a lab result too"
     if values.min() == values.max():
         return "constant"
-    if tag.times[finite].max() < halfway:
+    if not (finite & (tag.times >= halfway)).any():
         return "no reading in the later half"
-    if np.isinf(tag.values).sum() > 20 * len(values):
+    if np.count_nonzero(np.isinf(tag.values)) > 20 * len(values):
         return "nearly all text or bad readings"
     counts = len(values) > 2 and abs(values[-1] - values[0]) == len(values) - 1
     return (
@@ -242,7 +242,11 @@ def _assemble(
     if not any(len(tag.times) for tag in tags):
         raise source.error("has no readings of the inputs")
     if shared and (np.diff(tags[0].times) > 0).all():
-        return Rows(tags[0].times, np.ascontiguousarray(np.array([tag.values for tag in tags]).T))
+        values = np.empty((len(tags[0].times), len(tags)))
+        for start in range(0, len(values), 4096):  # a block at a time stays in the cache
+            block = slice(start, start + 4096)
+            np.stack([tag.values[block] for tag in tags], axis=1, out=values[block])
+        return Rows(tags[0].times, values)
     parts = [(tag.times[~np.isnan(tag.values)], tag.values[~np.isnan(tag.values)]) for tag in tags]
     _account_for_repeats(parts, period, source)
     blank = tags[0].times[: None if shared else 0]  # a row with nothing in it is still a row

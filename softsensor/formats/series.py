@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
 
@@ -52,14 +53,30 @@ class Export:
             self._tags = np.zeros(len(self.columns.lines), np.int64)
             self.names = [self.columns.names[column] for column in self.layout.values]
         else:
-            self.names, self._tags = distinct(self.columns.cells[self.layout.tag])
+            self.names, self._tags = self._spellings_joined(self.layout.tag)
         self.rows, self.times = self._when(self.layout.time)
+
+    def _spellings_joined(self, column: int) -> tuple[list[str], Ints]:
+        """The tags, and each row's. A rare spelling, such as `Si.` among `SI`, is a slip."""
+        names, which = distinct(self.columns.cells[column])
+        counts, meant = np.bincount(which), np.arange(len(names))
+        usual: dict[str, int] = {}
+        for tag in np.argsort(-counts, stable=True):
+            commonest = usual.setdefault(folded(names[tag]).rstrip("."), tag)
+            if counts[tag] < counts[commonest] / 5:
+                meant[tag] = commonest
+                self.source.note(f"read the tag {names[tag]!r} as {names[commonest]!r}")
+        kept, position = np.unique(meant, return_inverse=True)
+        return [names[tag] for tag in kept], position[which]
 
     def read(self, names: Sequence[str], target: str | None = None) -> dict[str, Series]:
         """Some tags' series, with sentinels as BAD. Qualities are left to `screened`."""
         series = (
             self._read_wide(names, target) if self.layout.tag is None else self._read_long(names)
         )
+        cells = {(tag.column, *tag.rows[:1]) for tag in series.values()}
+        if len(cells) < len(names) and all(len(tag.rows) for tag in series.values()):
+            raise self.source.error(f"one tag stands twice among {some(list(names), 30)}")
         sentinels = self.source.file.missing
         if sentinels is None:
             sentinels = tuple(find_sentinels(tag.values for tag in series.values()))
@@ -75,14 +92,17 @@ class Export:
         return series
 
     def _read_wide(self, names: Sequence[str], target: str | None) -> dict[str, Series]:
+        found = [self.columns.find(name) for name in names]
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            numbers = list(threads.map(self.columns.numbers, found))
         series = {}
-        for name in names:
-            column = self.columns.find(name)
+        for name, column, values in zip(names, found, numbers, strict=True):
             when = self.layout.values.get(column, self.layout.time)
             if name == target and self.layout.sampled:
                 when = self.layout.sampled
             rows, times = self._when(when)
-            series[name] = Series(column, rows, times, self.columns.numbers(column)[rows])
+            as_written = len(rows) == len(values) and not rows[:1].any()
+            series[name] = Series(column, rows, times, values if as_written else values[rows])
         return series
 
     def _read_long(self, names: Sequence[str]) -> dict[str, Series]:
@@ -103,16 +123,15 @@ class Export:
         """The series with BAD where their own quality, or else the row's `status`, isn't good."""
         verdicts: dict[int, Bools] = {}
         screened = dict(series)
-        rows = np.zeros(len(self.columns.lines), bool)
-        for tag in series.values():
-            rows[tag.rows] = True
         for name, tag in series.items():
             if (column := self.layout.qualities.get(tag.column, status)) is None:
                 continue
             if column not in verdicts:
                 words, which = distinct(self.columns.cells[column])
                 good = np.ones(len(words), bool)
-                for word in np.unique(which[rows]):
+                sharing = [tag] if self.layout.tag is None else series.values()
+                # The target's statuses may be a lab's, which mean nothing here.
+                for word in np.unique(which[np.concatenate([t.rows for t in sharing])]):
                     good[word] = self.is_good(words[word], column)
                 if not good.all():
                     bad = some([words[word] for word in np.flatnonzero(~good)])
@@ -133,7 +152,9 @@ class Export:
     def is_good(self, word: str, column: int) -> bool:
         file = self.source.file
         try:
-            return folded(word) in map(folded, file.good) or is_good(word, file.quality_codes)
+            return folded(word) in map(folded, file.good) or is_good(
+                folded(word), file.quality_codes
+            )
         except UndeclaredScheme:
             raise self.source.error(
                 f"the column {self.columns.names[column]!r} holds quality codes such as {word}, "

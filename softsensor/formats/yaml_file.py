@@ -172,5 +172,7 @@ def _first_mistake(model: type[BaseModel], error: ValidationError) -> tuple[Loca
         return location, "should be a list, such as [a, b]"
     if kind in ("model_type", "dict_type"):
         return location, "should be a group of settings, such as {key: value}"
+    if kind.startswith("datetime"):
+        return location, "write a time as 2026-03-01 or 2026-03-01T08:00:00"
     problem = first["msg"].removeprefix("Value error, ")
     return location, re.sub("^(Input|String|Tuple|Dictionary) | after validation", "", problem)
