@@ -40,8 +40,7 @@ def predict(
     from softsensor.formats.config import SensorFiles, load_sensor
     from softsensor.formats.estimates_file import write_estimates
     from softsensor.formats.model_file import load_model
-    from softsensor.offline import training
-    from softsensor.offline.assessment import quality_shares
+    from softsensor.offline import scoring
 
     check_outputs([out], [model_file, data, config])
     model = load_model(model_file)
@@ -56,6 +55,7 @@ def predict(
             "Name it with --file time=COLUMN."
         )
     with options.progress_bar("Estimating") as progress:
-        estimates = training.predict(model, table.rows, progress)
+        estimates = scoring.predict(model, table.rows, progress)
     write_estimates(out, name or settings.target, estimates, table.timed, table.zoned)
-    options.say(f"Wrote {len(estimates):,} estimates to {out}: {quality_shares(estimates)}.")
+    shares = scoring.quality_shares(estimates)
+    options.say(f"Wrote {len(estimates):,} estimates to {out}: {shares}.")

@@ -10,9 +10,10 @@ from softsensor.arrays import Floats, Ints
 from softsensor.errors import SoftSensorError
 from softsensor.models import metrics
 from softsensor.offline.baselines import Samples, last_lab, mean_lab, pls
+from softsensor.offline.scoring import quality_shares
 from softsensor.sensor.engine import SoftSensor
 from softsensor.sensor.model import Model
-from softsensor.sensor.records import Estimates, LabEntry, LabState, Quality, Rows
+from softsensor.sensor.records import Estimates, LabEntry, LabState, Rows
 
 SENSOR = "Soft sensor"
 ENOUGH = 20
@@ -202,12 +203,6 @@ def champion_of(sensor: SoftSensor) -> Model:
     if (model := sensor.model) is None:
         raise SoftSensorError("the sensor has no model yet: it is still collecting lab results")
     return model
-
-
-def quality_shares(estimates: Estimates) -> str:
-    """Such as `97.0% good, 2.5% uncertain, 0.5% bad`."""
-    shares = np.bincount(estimates.quality, minlength=len(Quality)) / len(estimates)
-    return ", ".join(f"{shares[quality]:.1%} {quality.name.lower()}" for quality in Quality)
 
 
 def number(value: float | None, form: str = ".4g") -> str:

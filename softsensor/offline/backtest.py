@@ -7,6 +7,7 @@ import numpy as np
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.times import format_time
+from softsensor.offline.scoring import BATCH
 from softsensor.search.workers import Progress, Workers
 from softsensor.sensor.engine import SoftSensor
 from softsensor.sensor.records import Decision, Estimates, LabEntry, LabResult, Rows
@@ -15,7 +16,6 @@ from softsensor.sensor.settings import SensorSettings
 
 RETRAIN_DELAY = 600.0
 """The plant time, in seconds, that a retraining is taken to last."""
-BATCH = 8192
 
 
 @dataclass(frozen=True)

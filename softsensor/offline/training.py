@@ -1,4 +1,4 @@
-"""Trains a model on a file, and scores a file with one."""
+"""Trains a model on a file, and measures it on rows that were held out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,6 @@ import numpy as np
 
 from softsensor.errors import SoftSensorError
 from softsensor.offline.assessment import champion_of
-from softsensor.offline.backtest import BATCH
 from softsensor.search.workers import Progress, Workers
 from softsensor.sensor.engine import SoftSensor
 from softsensor.sensor.memory import MIN_LAB_RESULTS
@@ -59,15 +58,6 @@ def train(
     held_out = scorer.score(rows[cut:])
     train_first(sensor, workers, lambda share: progress(0.45 + 0.55 * share))
     return Training(champion_of(sensor), sensor, held_out, float(rows.times[cut - 1]))
-
-
-def predict(model: Model, rows: Rows, progress: Progress = lambda share: None) -> Estimates:
-    """One estimate for each row. The model learns nothing."""
-    sensor, parts = SoftSensor.from_model(model), []
-    for start in range(0, len(rows), BATCH):
-        parts.append(sensor.score(rows[start : start + BATCH]))
-        progress(min((start + BATCH) / len(rows), 1.0))
-    return Estimates.join(parts)
 
 
 def _first_held_out(sensor: SoftSensor, rows: Rows) -> int:

@@ -5,7 +5,7 @@ import pytest
 from softsensor.demo.furnace import blast_furnace
 from softsensor.formats.model_file import load_model
 from softsensor.models.metrics import rmse
-from softsensor.offline import training
+from softsensor.offline import scoring, training
 from softsensor.search.workers import InProcess
 from softsensor.sensor.records import LabResult
 from tests.offline.commands import cells, refused, run
@@ -79,7 +79,7 @@ def test_predict_does_not_depend_on_its_batches_or_on_the_lab(folder, timed, mon
     furnace.to_csv(folder / "later.csv", index=False)
     furnace.drop(columns=["silicon", "reported"]).to_csv(folder / "blind.csv", index=False)
     run("predict", folder / "furnace.model", folder / "later.csv", "--out", folder / "one.out")
-    monkeypatch.setattr(training, "BATCH", 33)
+    monkeypatch.setattr(scoring, "BATCH", 33)
     run("predict", folder / "furnace.model", folder / "blind.csv", "--out", folder / "many.out")
     one, many = (
         pd.read_csv(folder / name, parse_dates=["time"]) for name in ("one.out", "many.out")
