@@ -49,7 +49,7 @@ class Columns:
         found = matching(name, self.names)
         if not found:
             known = filter(None, self.names)
-            raise self.source.error(f"has no column {name!r}; {nearest(name, known)}")
+            raise self.source.error_with_notes(f"has no column {name!r}; {nearest(name, known)}")
         if len(found) > 1:
             raise self.source.error(f"{len(found)} columns are called {name!r}; rename them")
         return found[0]

@@ -15,6 +15,7 @@ from softsensor.formats.numbers import distinct
 from softsensor.formats.source import Source
 
 DAY = 86400.0
+MIDNIGHT = r"[ T](00?:00(:00(\.0+)?)?|12:00(:00)? AM)\s*$"  # as it trails a bare date
 
 _WORD = "[A-Za-z]{3,9}"
 _DATE = (

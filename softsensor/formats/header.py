@@ -44,7 +44,8 @@ def find_header(head: list[list[str]], source: Source) -> tuple[list[str], int]:
             named = -1  # only a title
     if len(above) > (named >= 0):
         found = f"the names on line {named + 1}" if named >= 0 else "no names"
-        source.note(f"found {found}, and the data from line {start + 1}")
+        advice = source.advice("header", "LINE")
+        source.note(f"found {found}, and data from line {start + 1}; if that is wrong, {advice}")
     if named >= 0:
         return [" ".join(cell.split()) for cell in head[named]], start
     width = Counter(len(row) for row in head[start:] if row).most_common(1)[0][0]

@@ -145,6 +145,9 @@ def _known(
     if not told.any():
         export.source.note("its reported times are all blank, or before the sampling times")
         return sampled + (delay or 0.0), False
+    export.source.note(
+        f"took reported times from {export.columns.names[export.layout.reported[0]]!r}"
+    )
     if not told.all():
         delay = float(np.median((reported - sampled)[told])) if delay is None else delay
         export.source.note(

@@ -1,13 +1,13 @@
 """What each column of a table is for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from softsensor.formats.columns import Columns, folded, matching
-from softsensor.formats.dates import is_clock, is_date, stamps_from_numbers
+from softsensor.formats.dates import MIDNIGHT, is_clock, is_date, stamps_from_numbers
 from softsensor.formats.numbers import distinct, readings_of
 from softsensor.formats.source import some
 
@@ -49,9 +49,23 @@ class Layout:
     unused_times: list[int]
 
 
-def _is_named(columns: Columns, column: int, pattern: str) -> bool:
-    name = re.sub(r"[(\[].*[)\]]|[\W_]", "", folded(columns.names[column]))
-    return re.fullmatch(pattern, name) is not None
+def _named(columns: Columns, pattern: str, among: Iterable[int]) -> list[int]:
+    def plain(column: int) -> str:
+        return re.sub(r"[(\[].*[)\]]|[\W_]", "", folded(columns.names[column]))
+
+    return [column for column in among if re.fullmatch(pattern, plain(column))]
+
+
+def _is_word(cell: str) -> bool:
+    return not readings_of(cell)
+
+
+def _is_whole(cell: str) -> bool:
+    return cell.removesuffix(".0").isdigit()
+
+
+def _says_good(cell: str) -> bool:
+    return cell.lower().startswith("good")
 
 
 def find_layout(columns: Columns, wanted: Sequence[str], only_labs: bool) -> Layout:
@@ -59,87 +73,96 @@ def find_layout(columns: Columns, wanted: Sequence[str], only_labs: bool) -> Lay
     file = columns.source.file
     asked = {column for name in wanted for column in matching(name, columns.names)}
     free = [column for column in range(len(columns.names)) if column not in asked]
-
-    def named(pattern: str, among: Sequence[int]) -> list[int]:
-        return [column for column in among if _is_named(columns, column, pattern)]
-
     times = _find_times(columns, free)
-    reported = next((when for when in times if named(_REPORTED, when[:1])), ())
+    time, sampled, reported = _choose_times(columns, times, only_labs)
+    used = {column for when in (*times, time, reported) for column in when}
+    free = [column for column in free if column not in used]
+
+    numeric = [column for column in free if columns.share(column, readings_of)]
+    words = [column for column in free if columns.share(column, _is_word) > 0.5]
+    good = [column for column in words if columns.share(column, _says_good)]
+    indexes = [c for c in _named(columns, _INDEX, numeric) if columns.share(c, _is_whole) == 1]
+    if not time:
+        indexes += _false_clocks(columns, free, words)
+    statuses = [*_named(columns, _QUALITY, free), *good]
+    statuses = [columns.find(file.quality)] if file.quality else statuses
+    numeric = [column for column in numeric if column not in statuses + indexes]
+
+    tag = columns.find(file.tag) if file.tag else None
+    if tag is None and time and not asked:
+        tag = _find_tag(columns, wanted, [c for c in words if c not in statuses], numeric)
+    qualities: dict[int, int] = {}
+    if tag is not None:
+        value = _find_value(columns, free, [column for column in numeric if column != tag], time)
+        values, sampled = {value: time}, ()
+    else:
+        qualities = _own_qualities(columns, free, good)
+        coded = file.quality or file.quality_codes
+        statuses = [c for c in statuses if c not in qualities.values() and (coded or c in words)]
+        used |= {*indexes, *qualities.values(), *statuses[:1]}
+        values = {column: time for column in range(len(columns.names)) if column not in used}
+        if file.time is None:
+            values |= _own_times([t for t in times if t not in (sampled, reported)], list(values))
+    places = _named(columns, _PLACE, free if only_labs or tag is not None else words)
+    taken = {time, sampled, reported, *values.values()}
+    return Layout(
+        values=values,
+        time=time,
+        sampled=sampled,
+        reported=reported,
+        tag=tag,
+        qualities=qualities,
+        status=next(iter(statuses), None),
+        places=[column for column in places if column != tag],
+        indexes=indexes,
+        unused_times=[when[0] for when in times if when not in taken],
+    )
+
+
+def _choose_times(columns: Columns, times: list[When], only_labs: bool) -> tuple[When, When, When]:
+    """The times of rows, of samples where those are given apart, and of reports."""
+    file = columns.source.file
+    reported = next((when for when in times if _named(columns, _REPORTED, when[:1])), ())
     if file.reported and (only_labs or matching(file.reported, columns.names)):
         column = columns.find(file.reported)
         reported = next((when for when in times if column in when), (column,))
-    others = [when for when in times if when != reported] or times
-    sampled = next((when for when in others if named(_SAMPLED, when[:1])), ())
-    time = min(
-        others,
-        key=lambda when: ((when == sampled) != only_labs, not named(_TIME, when)),
-        default=(),
+    others = [when for when in times if when != reported]
+    sampled = next((when for when in others if _named(columns, _SAMPLED, when[:1])), ())
+    others.sort(key=lambda when: ((when == sampled) != only_labs, not _named(columns, _TIME, when)))
+    time = (
+        next(iter(others), reported) if file.time is None else tuple(map(columns.find, file.time))
     )
-    if file.time is not None:
-        time = tuple(map(columns.find, file.time))
-    reported = () if reported == time else reported
-    used = {column for when in (*times, time, reported) for column in when}
-    free = [column for column in free if column not in used]
-    if not time and file.time is None:
-        for column in named(_TIME, free):
-            if columns.share(column, lambda cell: not readings_of(cell)) > 0.5:
-                raise columns.source.error(
-                    f"the column {columns.names[column]!r} holds no dates that can be read; write "
-                    "them as 2026-03-01 08:00 or, to do without times, "
-                    + columns.source.advice("time", "[]")
-                )
-
-    numeric = [column for column in free if columns.share(column, readings_of)]
-    words = [
-        column for column in free if columns.share(column, lambda cell: not readings_of(cell)) > 0.5
-    ]
-    good = [column for column in words if columns.share(column, _says_good)]
-    indexes = [
-        c
-        for c in named(_INDEX, numeric)
-        if columns.share(c, lambda cell: cell.removesuffix(".0").isdigit()) == 1
-    ]
-    statuses = [columns.find(file.quality)] if file.quality else named(_QUALITY, free) + good
-    tag = None
-    if file.tag:
-        tag = columns.find(file.tag)
-    elif not asked and time:
-        rest = [column for column in free if column not in statuses + indexes]
-        tag = _find_tag(
-            columns, wanted, [c for c in rest if c in words], [c for c in rest if c in numeric]
-        )
-    places = [column for column in named(_PLACE, free) if column != tag]
-
-    if tag is not None:
-        rest = [column for column in numeric if column not in (tag, *statuses, *indexes)]
-        value = [columns.find(file.value)] if file.value else named(_VALUE, free)[:1] or rest
-        if len(value) != 1 or not time:
-            found = some([columns.names[column] for column in value]) or "no column"
-            missing = f"its values could be in {found}" if time else "no column holds its times"
-            advice = columns.source.advice("value" if time else "time", "COLUMN")
-            raise columns.source.error(f"is a long table, but {missing}; {advice}")
-        status = next(iter(statuses), None)
-        unused = [when[0] for when in others if when != time]
-        return Layout(
-            {value[0]: time}, time, (), reported, tag, {}, status, places, indexes, unused
-        )
-
-    qualities = _own_qualities(columns, free, good)
-    declared = file.quality or file.quality_codes
-    statuses = [c for c in statuses if c not in qualities.values() and (declared or c in words)]
-    status = next(iter(statuses), None)
-    used |= {*indexes, *qualities.values(), *statuses[:1]}
-    values = {column: time for column in range(len(columns.names)) if column not in used}
-    if file.time is None:
-        values |= _own_times([when for when in others if when != sampled], list(values))
-    places = [column for column in places if column in words or only_labs]
-    unused = [when[0] for when in others if when not in (time, sampled, *values.values())]
-    sampled = () if only_labs else sampled
-    return Layout(values, time, sampled, reported, None, qualities, status, places, indexes, unused)
+    return time, () if only_labs or not time else sampled, () if reported == time else reported
 
 
-def _says_good(cell: str) -> bool:
-    return cell.lower().startswith("good")
+def _false_clocks(columns: Columns, free: list[int], words: list[int]) -> list[int]:
+    """The columns of a table without times that are nonetheless named as times."""
+    source, named = columns.source, _named(columns, _TIME, free)
+    for column in named if source.file.time is None else ():
+        name = columns.names[column]
+        if column in words:
+            raise source.error(
+                f"the column {name!r} holds no dates that can be read; write them as "
+                f"2026-03-01 08:00 or, to do without times, {source.advice('time', '[]')}"
+            )
+        source.note(f"{name!r} holds no dates; if it is seconds, {source.advice('time_unit', 's')}")
+    return named
+
+
+def _find_value(columns: Columns, free: list[int], numeric: list[int], time: When) -> int:
+    """The column that holds a long table's values."""
+    source = columns.source
+    if not time:
+        advice = source.advice("time", "COLUMN")
+        raise source.error(f"is a long table, but no column holds its times; {advice}")
+    if source.file.value:
+        return columns.find(source.file.value)
+    found = _named(columns, _VALUE, free)[:1] or numeric
+    if len(found) != 1:
+        names = some([columns.names[column] for column in found]) or "no column"
+        advice = source.advice("value", "COLUMN")
+        raise source.error(f"is a long table, but its values could be in {names}; {advice}")
+    return found[0]
 
 
 def _find_times(columns: Columns, free: list[int]) -> list[When]:
@@ -150,9 +173,7 @@ def _find_times(columns: Columns, free: list[int]) -> list[When]:
     times: list[When] = []
     for column in sorted(dates):
         beside = [c for c in (column + 1, column - 1, *clocks[: len(dates) == 1]) if c in clocks]
-        has_clock = columns.share(
-            column, re.compile(r"(?<!00):\d\d(?<!:00)|[ T](?!00)\d\d?:").search
-        )
+        has_clock = columns.share(column, lambda cell: ":" in re.sub(MIDNIGHT, "", cell))
         clock = beside[:1] if not has_clock else []
         clocks = [c for c in clocks if c not in clock]
         times.append((column, *clock))
@@ -161,7 +182,7 @@ def _find_times(columns: Columns, free: list[int]) -> list[When]:
 
 def _holds_numeric_times(columns: Columns, column: int, has_dates: bool) -> bool:
     """Numbers are times if their name says so, or if they lead the table as a clock would."""
-    named = any(_is_named(columns, column, name) for name in (_TIME, _SAMPLED, _REPORTED))
+    named = bool(_named(columns, f"{_TIME}|{_SAMPLED}|{_REPORTED}", [column]))
     if not (named or (column == 0 and not has_dates)) or columns.share(column, readings_of) <= 0.5:
         return False
     stamps = stamps_from_numbers(columns.numbers(column), columns.source)
@@ -180,9 +201,9 @@ def _find_tag(
     for column in words:
         if {folded(name) for name in wanted} & set(map(folded, cells[column])):
             return column
-    if len(numeric) > 1 and not any(_is_named(columns, column, _VALUE) for column in numeric):
+    if len(numeric) > 1 and not _named(columns, _VALUE, numeric):
         return None
-    named = [column for column in (*words, *numeric) if _is_named(columns, column, _TAG)]
+    named = _named(columns, _TAG, (*words, *numeric))
     repeating = [column for column in words if 1 < len(cells[column]) <= len(columns.lines) / 2]
     return next((c for c in (*named, *repeating) if [c] != numeric), None)
 

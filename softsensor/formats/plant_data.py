@@ -118,6 +118,7 @@ def read_labs(path: Path, settings: SensorSettings, file: FileSettings = _DEFAUL
     unnamed = len(export.names) == 1 and re.fullmatch(r"(?i)column\d|value|result", export.names[0])
     name = export.names[0] if unnamed else settings.target
     tag = export.read([name], name)[name]
+    source.note(f"took sampling times from {export.time_name}")
     results, reported = lab_results(export, tag, settings, timed=True)
     return LabFile(results, export.zoned, reported, source.notes)
 
@@ -195,7 +196,7 @@ def _with_inputs(
     inputs = tags.pop("", [])
     _note_left_out(tags, source)
     if not inputs:
-        raise source.error("has no column to use as an input:\n  " + "\n  ".join(source.notes))
+        raise source.error_with_notes("has no column to use as an input")
     if len(inputs) > MAX_TAGS:
         raise source.error(f"has {len(inputs):,} tags; list at most {MAX_TAGS} as `inputs`")
     if unknown := settings.tags.keys() - inputs:
@@ -299,7 +300,7 @@ def _summary(export: Export, rows: Rows, settings: SensorSettings, timed: bool) 
         f"from {first} to {last}" if export.zoned else f"from {first[:-1]} to {last[:-1]} (no zone)"
     )
     period = f", {format_duration(np.median(np.diff(rows.times)))} apart" if len(rows) > 1 else ""
-    return f"{text}, {span}{period}"
+    return f"{text}, {span}{period}, timed by {export.time_name}"
 
 
 def _in_history(

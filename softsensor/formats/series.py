@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.formats.columns import Columns, folded, matching
-from softsensor.formats.dates import Stamps, read_stamps, stamps_from_numbers
+from softsensor.formats.dates import MIDNIGHT, Stamps, read_stamps, stamps_from_numbers
 from softsensor.formats.layout import When, find_layout
 from softsensor.formats.numbers import distinct, find_sentinels, readings_of
 from softsensor.formats.quality import UndeclaredScheme, is_good
@@ -47,6 +47,7 @@ class Export:
         self.columns = Columns(source)
         self.layout = find_layout(self.columns, wanted, only_labs)
         self.timed = bool(self.layout.time)
+        self.time_name = " and ".join(repr(self.columns.names[i]) for i in self.layout.time)
         self.zoned = self.timed and zone is not None
         self._whens: dict[When, tuple[Ints, Floats]] = {}
         if self.layout.tag is None:
@@ -114,7 +115,8 @@ class Export:
         for name in names:
             found = [positions[name]] if name in positions else matching(name, self.names)
             if len(found) != 1:
-                raise self.source.error(f"has no tag {name!r}; {nearest(name, self.names)}")
+                problem = f"has no tag {name!r}; {nearest(name, self.names)}"
+                raise self.source.error_with_notes(problem)
             own = order[edges[found[0]] : edges[found[0] + 1]]
             series[name] = Series(column, self.rows[own], self.times[own], values[self.rows[own]])
         return series
@@ -168,7 +170,7 @@ class Export:
         cells = columns.cells[when[0]]
         if len(when) == 2:
             date, clock = (columns.cells[column].cast(pa.string()) for column in when)
-            date = pc.replace_substring_regex(date, r"[ T]00?:00(:00(\.0+)?)?\s*$", "")
+            date = pc.replace_substring_regex(date, MIDNIGHT, "")
             cells = pc.binary_join_element_wise(date, clock, " ")
         stamps = None
         if len(when) == 1 and columns.share(when[0], readings_of) > 0.5:

@@ -26,6 +26,10 @@ class Source:
     def error(self, problem: str, line: int | None = None) -> SoftSensorError:
         return SoftSensorError(f"{self.path}{f', line {line}' if line else ''}: {problem}")
 
+    def error_with_notes(self, problem: str) -> SoftSensorError:
+        """For a problem that may come of how the file was read."""
+        return self.error("\n  ".join([problem, *self.notes]))
+
 
 def count(number: int, noun: str) -> str:
     """Such as `1 row` or `2,394 rows`."""

@@ -17,6 +17,7 @@ from softsensor.formats.header import HEAD_ROWS, find_header
 from softsensor.formats.source import Source
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "gb18030", "cp1252"]
+_FOREIGN_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][A-Za-z\x80-\xff]*")
 _BLOCK = 1 << 22  # bytes parsed at once, and so the longest line
 
 Ragged = dict[int, list[str]]
@@ -37,7 +38,7 @@ def read_text(source: Source) -> Table:
     for row in reader:  # a quoted name may run over several lines
         head.append(row)
         ends.append(reader.line_num)
-    check_size(source, np.count_nonzero(np.frombuffer(data, np.uint8) == 10), max(map(len, head)))
+    check_size(source, data.count(b"\n"), max(map(len, head)))
     names, start = find_header(head, source)
     width = Counter(len(row) for row in head[start:] if row).most_common(1)[0][0]
 
@@ -101,9 +102,11 @@ def _parse(
 def _utf8(source: Source) -> bytes:
     """A text file in UTF-8, with Unix line ends."""
     data = source.path.read_bytes()
-    # Only what is not ASCII can tell encodings apart, and it may first come far into the file.
+    # Only words that are not ASCII tell encodings apart, and the first may come far into the file.
     first = 0 if data.isascii() else int(np.argmax(np.frombuffer(data, np.uint8) > 127))
-    sample = data[first : first + 100_000]
+    sample = data[max(first - 20, 0) // 2 * 2 : first + 100_000]
+    if b"\0" not in sample:  # UTF-16 is told by its zeros
+        sample = b" ".join(dict.fromkeys(_FOREIGN_WORD.findall(sample))) or sample
     encoding = (
         source.file.encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
     )

@@ -47,7 +47,7 @@ def _clocks_put_back(local: Floats, tags: Ints) -> int | None:
     hourly = len(steps) and np.median(steps) == 3600
     back = order[1:][(steps <= 0) if hourly else (steps < 0) & (steps > -3600)]
     when = _index(local[back])
-    autumn = (when.dayofweek == 6) & (when.hour <= 3) & when.month.isin([4, 10, 11])
+    autumn = (when.day_of_week == 6) & (when.hour <= 3) & when.month.isin([4, 10, 11])
     return int(back[autumn][0]) if autumn.sum() > len(back) / 4 else None
 
 
