@@ -98,9 +98,8 @@ def rows_to_name_shift(rig: Rig, tag: int, over: int = 1) -> float:
     plant.readings[100:, tag] += 2 * np.minimum(np.arange(1, LIVE_ROWS - 99) / over, 1)
     plant.target += response(plant.readings) - before
     for count, status in enumerate(watch(sensor, plant, LIVE_ROWS), 1):
-        if count * LAB_EVERY > 100 and status.drift.get(TAGS[tag], 0) >= max(
-            1, *status.drift.values()
-        ):
+        named = status.drift.get(TAGS[tag], 0) >= max(1, *status.drift.values())
+        if named and count * LAB_EVERY > 100:
             return count * LAB_EVERY - 100
     return np.inf
 

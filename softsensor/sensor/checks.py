@@ -150,6 +150,7 @@ def _sudden(
         doubtful[at] &= ~shared
         spike[at] &= ~shared
     # A step is confirmed when the tag is still far from all the rows before its jump.
-    lasted = distance[: _BEFORE + 1].min(axis=0) > limits.spike / 2
-    steps[at] = np.where(lasted & (jumps[at + _BEFORE] > limits.spike), moves[_BEFORE], 0.0)
+    step = jumps[at + _BEFORE]
+    lasted = distance[: _BEFORE + 1].min(axis=0) > step / 2
+    steps[at] = np.where(lasted & (step > limits.spike), moves[_BEFORE], 0.0)
     return doubtful, spike, steps

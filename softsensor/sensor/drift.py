@@ -121,10 +121,11 @@ def residual_drift(errors: Floats, reference: Floats) -> tuple[float, int]:
     power = max(float(np.mean(reference**2)), 1e-200)
     alike = np.clip(np.mean(reference[1:] * reference[:-1]) / power, 0.0, 0.98) ** 2
     repeats = (1 + alike) / (1 - alike)  # how many squared errors are worth one independent one
-    power *= 1 + 2 * np.sqrt(repeats / len(reference))
-    # The log-likelihood ratio for errors of twice the size. It is capped, so that one or two
-    # wild results are no alarm.
-    evidence = 0.375 * np.minimum(np.nan_to_num(errors**2) / power, 9.0) - np.log(2)
+    doubt = np.sqrt(repeats / len(reference))  # a short reference may have been a lucky one
+    power *= 1 + doubt + 8 * doubt**2
+    # The log-likelihood ratio for errors of twice the size. It is capped, so that one wild
+    # result is no alarm.
+    evidence = 0.375 * np.minimum(np.nan_to_num(errors**2) / power, 12.0) - np.log(2)
     score, began = 0.0, 0
     for index, step in enumerate((evidence / (_EVIDENCE_NEEDED * repeats)).tolist()):
         if score == 0:
