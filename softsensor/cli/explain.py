@@ -41,6 +41,7 @@ MEANINGS = {
 def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     """Take one estimate apart: what was published, and why."""
     from math import inf
+    from time import time as now
 
     from softsensor.offline.findings import moment
     from softsensor.service.store import published
@@ -53,9 +54,9 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     if len(sent):
         time, reasons = float(sent.times[-1]), sent.reasons[-1]
         _say_published(live.name, sent)
-        if at and asked > sent.valid_until[-1]:
-            lapsed = moment(sent.valid_until[-1])
-            say(f"No estimate was valid at {moment(asked)}. This one lapsed at {lapsed}.")
+        if (asked if at else now()) > sent.valid_until[-1]:
+            lapsed, when = moment(sent.valid_until[-1]), f"at {moment(asked)}" if at else "now"
+            say(f"It lapsed at {lapsed}, so no estimate stands {when}.")
     else:
         time, reasons = found.time, ()
         say(f"There is no record of an estimate published for {moment(time)}.")
