@@ -50,9 +50,12 @@ def _follows_the_lab(readings: Floats, results: Floats, target: str) -> str | No
     around, readings = sliding_window_view(results, 2 * reach + 1), readings[reach:-reach]
 
     def unexplained(by: Floats) -> float:
-        centred, wanted = by - by.mean(axis=0), readings - readings.mean()
-        left = wanted - centred @ np.linalg.lstsq(centred, wanted)[0]
-        return float(left @ left / (wanted @ wanted)) if wanted.any() else 1.0
+        fitted = np.arange(len(readings))
+        for _ in range(2):  # the second time without the worst few
+            centred, wanted = (x[fitted] - x[fitted].mean(axis=0) for x in (by, readings))
+            left = wanted - centred @ np.linalg.lstsq(centred, wanted)[0]
+            fitted = np.argsort(np.abs(left))[: int(0.97 * len(left))]
+        return float(left @ left / (wanted @ wanted)) if np.ptp(wanted) else 1.0
 
     if unexplained(around[:, reach : reach + 1]) < 1e-4:
         return f"it is a copy of {target}, so it won't be there in time"
