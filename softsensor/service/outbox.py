@@ -1,0 +1,124 @@
+"""Messages on their way to Kafka, each kept until the broker has acknowledged it."""
+
+import logging
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.partitioner import murmur2
+
+from softsensor.errors import SoftSensorError
+from softsensor.formats.config import Kafka
+from softsensor.service.clients import open_producer
+from softsensor.service.complaints import Complaints
+
+ROOM_BYTES = 12 * 2**20
+"""The producer's own buffer has no limit, so reading stops while this much is unacknowledged."""
+BOOKKEEPING_BYTES = 500
+RETRY_AFTER = 0.5
+LOOK_AGAIN_AFTER = 600.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Parcel:
+    topic: str
+    key: bytes
+    values: list[bytes]
+    size: int
+    essential: bool
+    futures: list[Any] = field(default_factory=list)  # of the first so many values
+
+
+class Outbox:
+    def __init__(self, kafka: Kafka) -> None:
+        self.sent = 0
+        """How many calls of `send` there have been."""
+        self.acknowledged = 0
+        """How many of them, from the first on, the broker has acknowledged in full."""
+        self._producer = open_producer(kafka)
+        self._parcels: deque[_Parcel] = deque()
+        self._size, self._next_retry = 0, 0.0
+        self._missing: dict[str, float] = {}  # topics, and when to look for them again
+        self._complaints = Complaints(log)
+
+    @property
+    def full(self) -> bool:
+        return self._size >= ROOM_BYTES
+
+    def require(self, topic: str) -> None:
+        """Make sure of a topic. A broker that creates topics on first use does so now."""
+        for _ in range(4):
+            try:
+                self._producer.partitions_for(topic)
+                return
+            except KafkaError as error:
+                problem = "it does not exist" if isinstance(error, KafkaTimeoutError) else error
+        raise SoftSensorError(
+            f"cannot write to the topic {topic} ({problem}); create it, or grant access to it"
+        )
+
+    def send(self, topic: str, key: bytes, values: list[bytes], *, essential: bool = True) -> None:
+        """What is not essential is given up if the broker refuses it, or has no such topic."""
+        size = sum(map(len, values)) + BOOKKEEPING_BYTES * len(values)
+        self._parcels.append(parcel := _Parcel(topic, key, values, size, essential))
+        self.sent, self._size = self.sent + 1, self._size + size
+        self._post(parcel)
+
+    def _post(self, parcel: _Parcel) -> None:
+        topic, key, send, futures = parcel.topic, parcel.key, self._producer.send, parcel.futures
+        if time.monotonic() >= self._missing.get(topic, 0.0):
+            try:
+                # Kafka's own choice for this key, made once instead of for each message.
+                partition = (murmur2(key) & 0x7FFFFFFF) % len(self._producer.partitions_for(topic))
+                for value in parcel.values:
+                    futures.append(send(topic, value, key, None, partition))
+                return
+            except (KafkaError, ValueError, ZeroDivisionError) as error:
+                pause = 20 * RETRY_AFTER if parcel.essential else LOOK_AGAIN_AFTER
+                self._missing[topic] = time.monotonic() + pause
+                self._complaints.warn(topic, f"Cannot write to {topic}; does it exist? {error}")
+        if not parcel.essential:
+            del parcel.values[len(futures) :]
+
+    def settle(self) -> None:
+        """Count what has been acknowledged, and send again what has failed."""
+        while self._parcels:
+            parcel = self._parcels[0]
+            if parcel.futures and not parcel.futures[-1].is_done:
+                return
+            if len(parcel.futures) < len(parcel.values) or not all(
+                future.succeeded() for future in parcel.futures
+            ):
+                self._retry()
+                return
+            self._parcels.popleft()
+            self.acknowledged, self._size = self.acknowledged + 1, self._size - parcel.size
+
+    def _retry(self) -> None:
+        if time.monotonic() < self._next_retry:
+            return
+        for parcel in self._parcels:
+            if not all(future.is_done for future in parcel.futures):
+                continue
+            again = []
+            for value, future in zip(parcel.values, parcel.futures, strict=False):
+                if future.failed():
+                    error = future.exception
+                    self._complaints.warn(parcel.topic, f"A send to {parcel.topic} failed: {error}")
+                    if parcel.essential or isinstance(error, KafkaTimeoutError):
+                        again.append(value)
+            parcel.values, parcel.futures = again + parcel.values[len(parcel.futures) :], []
+            if parcel.values:
+                self._post(parcel)
+        self._next_retry = time.monotonic() + RETRY_AFTER
+
+    def close(self) -> None:
+        """Whatever is unacknowledged by now is in no checkpoint, so a restart sends it again."""
+        try:
+            self._producer.close(timeout=0.5)
+        except KafkaTimeoutError:
+            self._producer._sender.force_close()  # close() gives up before it gets to this

@@ -1,0 +1,279 @@
+"""A sensor's state on disk: one SQLite file, which others may read while the scorer writes it."""
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from softsensor.errors import SoftSensorError
+from softsensor.formats.codec import pack, unpack
+from softsensor.formats.config import Config
+from softsensor.sensor.checkpoint import Checkpoint, SensorState
+from softsensor.sensor.engine import SoftSensor
+from softsensor.sensor.history import History, join_rows
+from softsensor.sensor.inputs import InputProfile
+from softsensor.sensor.merging import MergerState
+from softsensor.sensor.model import Model
+from softsensor.sensor.records import Decision, Estimates, LabEntry, Rows
+from softsensor.sensor.settings import SensorSettings
+
+VERSION = 1
+BLOCK_BYTES = 32_000
+"""New rows join the last block until it is this large, so that a restart reads few blocks."""
+PUBLISHED_SECONDS = 90 * 86400
+PUBLISHED_BYTES = (2**20, 100 * 2**20)
+"""The log of estimates keeps the first amount whatever its age, and never more than the second."""
+DECISIONS = 2000
+
+_SCHEMA = (
+    "CREATE TABLE parts (kind TEXT, number INTEGER, until REAL, data BLOB,"
+    " PRIMARY KEY (kind, number))",
+    "CREATE TABLE labs (sampled INTEGER PRIMARY KEY, entry TEXT)",
+    f"PRAGMA user_version = {VERSION}",
+)
+
+T = TypeVar("T")
+Timed = TypeVar("Timed", History, Rows, Estimates)
+
+
+@dataclass
+class StreamState:
+    """Where a sensor is in its topics."""
+
+    target: str
+    merger: MergerState
+    timezone: str | None
+    zoned: bool | None  # whether its times are known to be UTC; None before the first one
+    grid: float | None = None
+    offsets: dict[str, int] = field(default_factory=dict)  # the next to read, by topic:partition
+    rejected: dict[str, int] = field(default_factory=dict)
+    gaps: int = 0
+
+
+class Store:
+    """Each call opens the file anew, so hundreds of sensors hold no more than their locks open."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.name, self.path = name, folder / f"{name}.sqlite"
+        self._lock = FileLock(folder / f"{name}.lock", thread_local=False)
+
+    def claim(self, timeout: float) -> bool:
+        """Become the one writer, until `release` or the end of this process."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=timeout)
+        except Timeout:
+            return False
+        except OSError as error:
+            raise SoftSensorError(f"cannot use the state folder: {error}") from error
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+    @contextmanager
+    def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as db:
+                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                if (version := _version(db)) > VERSION:
+                    raise SoftSensorError(
+                        f"has format version {version}, and this release reads up to {VERSION}; "
+                        "upgrade softsensor"
+                    )
+                yield db
+                db.execute("COMMIT")
+        except SoftSensorError as error:
+            raise SoftSensorError(f"the state in {self.path} {error}") from error
+        except (sqlite3.DatabaseError, msgspec.ValidationError, ValueError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (
+                sqlite3.SQLITE_FULL,
+                sqlite3.SQLITE_IOERR,
+                sqlite3.SQLITE_CANTOPEN,
+                sqlite3.SQLITE_READONLY,
+                sqlite3.SQLITE_BUSY,
+            ):
+                raise SoftSensorError(
+                    f"cannot {'write' if write else 'read'} {self.path} ({error}). What it holds "
+                    "is unharmed; check the disk's free space and the permissions, and start again"
+                ) from error
+            raise SoftSensorError(
+                f"the state in {self.path} is damaged ({error}); restore it from a backup, or move "
+                "it away to start again from the history"
+            ) from error
+
+    def save(
+        self,
+        changes: Checkpoint,
+        stream: StreamState | None = None,
+        published: Estimates | None = None,
+        *,
+        afresh: bool = False,
+    ) -> None:
+        """All of it, or none of it. `afresh` forgets whatever was stored before."""
+        with self._transaction(write=True) as db:
+            if not _version(db):
+                for statement in _SCHEMA:
+                    db.execute(statement)
+            if afresh:
+                db.execute("DELETE FROM parts")
+                db.execute("DELETE FROM labs")
+            latest = {"state": changes.state, "profile": changes.profile, "stream": stream}
+            for kind, value in latest.items():
+                if value is not None:
+                    _put(db, kind, 0, value)
+            _extend(db, "rows", changes.rows, join_rows, whole=changes.all_rows)
+            _extend(db, "raw", changes.raw, join_rows, whole=changes.all_raw)
+            if published and _extend(db, "published", published, Estimates.join):
+                _trim_published(db, float(published.times[-1]))
+            _save_labs(db, changes.labs, changes.labs_from)
+            for model in changes.models:
+                _put(db, "model", model.version, model)
+            db.execute(
+                "DELETE FROM parts WHERE kind = 'model'"
+                " AND number NOT IN (SELECT value FROM json_each(?))",
+                (json.dumps(changes.kept),),
+            )
+            for decision in changes.decisions:
+                number = _last(db, "decision")[0] + 1
+                _put(db, "decision", number, decision)
+                db.execute(
+                    "DELETE FROM parts WHERE kind = 'decision' AND number <= ?",
+                    (number - DECISIONS,),
+                )
+
+    def load(self) -> tuple[Checkpoint, StreamState] | None:
+        """All checkpoints added up, or None if there are none."""
+        if not self.path.exists():
+            return None
+        with self._transaction(write=False) as db:
+            if not _version(db):
+                return None
+            (state,), (stream,) = _get(db, "state", SensorState), _get(db, "stream", StreamState)
+            rows, raw = _get(db, "rows", History), _get(db, "raw", Rows)
+            profile, models = _get(db, "profile", InputProfile), _get(db, "model", Model)
+            entries = [json.loads(text) for _, text in db.execute("SELECT * FROM labs ORDER BY 1")]
+            labs = msgspec.convert(entries, list[LabEntry])
+        stored = Checkpoint(
+            state=state,
+            rows=join_rows(rows) if rows else None,
+            all_rows=True,
+            raw=join_rows(raw) if raw else None,
+            all_raw=True,
+            profile=profile[0] if profile else None,
+            labs=labs,
+            labs_from=-inf,
+            models=models,
+            kept=[model.version for model in models],
+            decisions=[],
+        )
+        return stored, stream
+
+    def read(self, kind: str, of: type[T], since: float = -inf) -> list[T]:
+        """The stored parts of one kind, oldest first."""
+        if self.path.exists():
+            with self._transaction(write=False) as db:
+                if _version(db):
+                    return _get(db, kind, of, since)
+        raise self.missing()
+
+    def missing(self) -> SoftSensorError:
+        return SoftSensorError(
+            f"the sensor {self.name} has no state in {self.path.parent} yet; run `softsensor serve`"
+        )
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _put(db: sqlite3.Connection, kind: str, number: int, value: Any, until: float = inf) -> None:
+    db.execute("REPLACE INTO parts VALUES (?, ?, ?, ?)", (kind, number, until, pack(value)))
+
+
+def _get(db: sqlite3.Connection, kind: str, of: type[T], since: float = -inf) -> list[T]:
+    query = "SELECT data FROM parts WHERE kind = ? AND until >= ? ORDER BY number"
+    return [unpack(data, of) for (data,) in db.execute(query, (kind, since))]
+
+
+def _last(db: sqlite3.Connection, kind: str) -> tuple[int, bytes | None]:
+    """The last part's number and, if it is small, its data."""
+    query = (
+        "SELECT number, CASE WHEN length(data) < ? THEN data END FROM parts WHERE kind = ?"
+        " ORDER BY number DESC LIMIT 1"
+    )
+    return db.execute(query, (BLOCK_BYTES, kind)).fetchone() or (0, None)
+
+
+def _extend(
+    db: sqlite3.Connection,
+    kind: str,
+    rows: Timed | None,
+    join: Callable[[Sequence[Timed]], Timed],
+    *,
+    whole: bool = False,
+) -> bool:
+    """Returns whether the rows began a new block."""
+    if whole:
+        db.execute("DELETE FROM parts WHERE kind = ?", (kind,))
+    if not rows:
+        return False
+    number, small = _last(db, kind)
+    if small:
+        rows = join([unpack(small, type(rows)), rows])
+    _put(db, kind, number + (not small), rows, float(rows.times[-1]))
+    return not small
+
+
+def _trim_published(db: sqlite3.Connection, now: float) -> None:
+    db.execute(
+        "DELETE FROM parts WHERE kind = 'published' AND number IN (SELECT number FROM ("
+        " SELECT number, until, sum(length(data)) OVER (ORDER BY number DESC) - length(data)"
+        " AS later FROM parts WHERE kind = 'published')"
+        " WHERE (later > ? AND until < ?) OR later > ?)",
+        (PUBLISHED_BYTES[0], now - PUBLISHED_SECONDS, PUBLISHED_BYTES[1]),
+    )
+
+
+def _save_labs(db: sqlite3.Connection, labs: list[LabEntry], first: float) -> None:
+    # One statement: each would wait its turn for the interpreter, behind the scoring loop.
+    entries = {round(lab.sampled * 1e6): json.dumps(msgspec.to_builtins(lab)) for lab in labs}
+    db.execute(
+        "REPLACE INTO labs SELECT CAST(key AS INTEGER), value FROM json_each(?)",
+        (json.dumps(entries),),
+    )
+    db.execute("DELETE FROM labs WHERE sampled < round(?)", (first * 1e6,))
+
+
+def restore(settings: SensorSettings, stored: Checkpoint) -> SoftSensor:
+    """Inputs that were taken from the history stay as they were found then."""
+    inputs = settings.inputs or stored.state.settings.inputs
+    inputs = tuple(tag for tag in inputs if tag != settings.target)
+    return SoftSensor.restore(settings.model_copy(update={"inputs": inputs}), stored)
+
+
+def open_sensor(config: Config, name: str) -> SoftSensor:
+    """A copy of a sensor, as of its last checkpoint."""
+    store = Store(config.state, name)
+    if (loaded := store.load()) is None:
+        raise store.missing()
+    return restore(config.sensors[name].settings, loaded[0])
+
+
+def decisions(config: Config, name: str) -> list[Decision]:
+    """The latest decisions about a sensor's models, oldest first."""
+    return Store(config.state, name).read("decision", Decision)
+
+
+def published(config: Config, name: str, since: float, until: float = inf) -> Estimates:
+    """The estimates that the broker acknowledged, from one time to another, both included."""
+    log = Estimates.join(Store(config.state, name).read("published", Estimates, since))
+    part = slice(log.times.searchsorted(since), log.times.searchsorted(until, side="right"))
+    return Estimates(**{name: column[part] for name, column in vars(log).items()})
