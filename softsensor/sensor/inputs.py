@@ -29,6 +29,7 @@ from softsensor.sensor.familiarity import Familiarity, learn_familiarity
 from softsensor.sensor.filling import conditional_means
 from softsensor.sensor.limits import Limits, learn_limits, no_limits, spread_out
 from softsensor.sensor.records import BAD, Fault, Rows
+from softsensor.sensor.recovery import Influence, Recovery
 from softsensor.sensor.running import RunningState, excluded, plant_down
 from softsensor.sensor.settings import SensorSettings
 
@@ -58,6 +59,7 @@ class InputState:
     checks: CheckState
     good: Floats  # (inputs,) the last reading that was used
     good_time: Floats  # (inputs,)
+    recovery: Recovery
     means: MovingMeans
 
 
@@ -66,16 +68,21 @@ class Screened:
     values: Floats  # (n, inputs) all finite
     faults: Codes  # (n, inputs) Fault
     unfamiliar: Bools  # (n, inputs) the tags to blame
+    recovering: Bools  # (n, inputs) sound again, but the estimate still rests on filled values
     down: Bools  # (n,) the plant is down or settling
     lost: Bools  # (n,) too much is missing for an estimate
-    excluded: Bools  # (n,)
 
 
 def start_inputs(settings: SensorSettings) -> InputState:
     inputs = len(settings.inputs)
-    never = np.full(inputs, -np.inf)
+    good_time, *recovery = np.full((3, inputs), -np.inf)
     return InputState(
-        RunningState(), start_checks(inputs), np.zeros(inputs), never, start_means(inputs)
+        RunningState(),
+        start_checks(inputs),
+        np.zeros(inputs),
+        good_time,
+        Recovery(*recovery),
+        start_means(inputs),
     )
 
 
@@ -126,6 +133,7 @@ def screen(
     settings: SensorSettings,
     off: Collection[str] = (),
     importance: Floats | None = None,
+    influence: Influence | None = None,
 ) -> Screened:
     """Checks and fills `rows`, and moves `state` past them. Tags in `off` are never used."""
     inputs = len(settings.inputs)
@@ -136,34 +144,33 @@ def screen(
     down = plant_down(rows, state.running, settings, off)
     values = np.empty((len(rows), inputs))
     faults = np.zeros(values.shape, np.uint8)
-    unfamiliar = np.zeros(values.shape, bool)
+    unfamiliar, recovering = np.zeros((2, *values.shape), bool)
     for part in _chunks(len(rows), inputs):
-        times, up = rows.times[part], ~down[part]
-        readings = rows.values[part, :inputs]
+        chunk, up = Rows(rows.times[part], rows.values[part, :inputs]), ~down[part]
         if switched_off:
-            readings = readings.copy()
-            readings[:, switched_off] = BAD
+            chunk = Rows(chunk.times, chunk.values.copy())
+            chunk.values[:, switched_off] = BAD
             state.good_time[switched_off] = -np.inf  # its last reading is not trusted either
-        checked = check(
-            Rows(times, readings), down[part], limits, bounds, familiarity, state.checks
-        )
-        faults[part] = checked.faults
-        read, good = checked.values, checked.faults == 0
+        checked = check(chunk, down[part], limits, bounds, familiarity, state.checks)
+        read, good, faults[part] = checked.values, checked.faults == 0, checked.faults
         if familiarity and not up.all():
             # The model's lags reach back into a stop, whose readings it was never trained on.
             good &= up[:, None] | ((read >= familiarity.low) & (read <= familiarity.high))
-        values[part] = _fill(times, read, good, profile, bounds, state)
+        values[part] = _fill(chunk.times, read, good, profile, bounds, state)
         if up.any():
-            state.means.add(times[up], read[up], good[up], checked.steps[up])
+            state.means.add(chunk.times[up], read[up], good[up], checked.steps[up])
         if familiarity:
-            measured = good & up[:, None]
-            unfamiliar[part] = familiarity.blame(values[part], measured) | (
-                checked.doubtful & measured
+            good &= up[:, None]
+            unfamiliar[part] = familiarity.blame(values[part], good) | (checked.doubtful & good)
+        if limits.timed:
+            while_up = faults[part] * up[:, None]
+            recovering[part] = state.recovery.follow(
+                chunk.times, while_up, limits.period, influence
             )
     if switched_off:
         faults[:, switched_off] = Fault.OFF
-    lost = _lost(faults, familiarity, importance)
-    return Screened(values, faults, unfamiliar, down, lost, excluded(rows.times, settings))
+    lost = _lost(faults, familiarity, influence.importance if influence else importance)
+    return Screened(values, faults, unfamiliar, recovering, down, lost)
 
 
 def input_drift(profile: InputProfile, state: InputState) -> Floats:
@@ -224,6 +231,7 @@ def _fill(
     bounds: tuple[Floats, Floats],
     state: InputState,
 ) -> Floats:
+    """The good readings, and the likeliest values of the rest; without a profile, the last."""
     values, good_time = carry(read, good, state.good), last_time(times, good, state.good_time)
     state.good, state.good_time = values[-1].copy(), good_time[-1].copy()
     if profile is None or good.all():

@@ -22,11 +22,13 @@ from softsensor.sensor.inputs import (
     start_inputs,
 )
 from softsensor.sensor.records import BAD, SILENT, Fault, Rows
+from softsensor.sensor.recovery import Influence
 from softsensor.sensor.settings import SensorSettings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 HISTORY = 3000
+UNEVEN = Influence(np.array([0.85, 0.15, 0, 0, 0, 0]), np.full(6, 30 * PERIOD), 20 * PERIOD)
 
 
 def setting(values, **more):
@@ -38,11 +40,11 @@ def rows_of(values):
     return Rows(PERIOD * np.arange(len(values)), values)
 
 
-def screened(values, off=(), importance=None, **more):
+def screened(values, off=(), influence=None, **more):
     """All rows, screened with what the first of them teach."""
     settings, rows = setting(values, **more), rows_of(values)
     profile = learn_profile(rows[:HISTORY], None, None, settings, PERIOD, True)
-    return screen(rows, profile, start_inputs(settings), settings, off, importance)
+    return screen(rows, profile, start_inputs(settings), settings, off, influence=influence)
 
 
 def tags(seed=0, rows=5000, count=6):
@@ -100,10 +102,11 @@ def test_batches_and_checkpoints_do_not_matter(seed):
     profile = learn_profile(rows[:HISTORY], None, None, settings, PERIOD, True)
     profile = unpack(pack(profile), InputProfile)
     at_once, state, parts = start_inputs(settings), start_inputs(settings), []
-    whole = screen(rows, profile, at_once, settings, ["t2"])
+    influence = Influence(np.full(18, 1 / 18), rng.uniform(0, 900, 18), 600.0)
+    whole = screen(rows, profile, at_once, settings, ["t2"], influence=influence)
     cuts = [0, 0, *np.cumsum(rng.choice([1, 1, 1, 2, 3, 9, 200], 150)).clip(0, 6000), 6000]
     for start, end in pairwise(cuts):
-        parts.append(screen(rows[start:end], profile, state, settings, ["t2"]))
+        parts.append(screen(rows[start:end], profile, state, settings, ["t2"], influence=influence))
         state = unpack(pack(state), InputState)
     assert set(np.unique(whole.faults)) == set(Fault)
     assert np.isfinite(whole.values).all()
@@ -250,8 +253,18 @@ def test_tags_that_never_reported_do_not_sink_the_rest():
 def test_importance_decides_when_too_much_is_lost(gone, lost):
     values = tags()
     values[4000:, gone] = BAD
-    result = screened(values, importance=np.array([0.85, 0.15, 0, 0, 0, 0]))
+    result = screened(values, influence=UNEVEN)
     assert result.lost.tolist() == [False] * 4000 + [lost] * 1000
+
+
+@pytest.mark.parametrize(
+    ("tag", "gap", "rows"), [(0, 3, 0), (0, 10, 40), (1, 200, 70), (2, 200, 0)]
+)
+def test_a_tag_that_matters_recovers_once_its_filled_values_have_passed(tag, gap, rows):
+    values = tags()
+    values[4000 - gap : 4000, tag] = BAD
+    recovering = screened(values, influence=UNEVEN).recovering
+    assert np.argwhere(recovering).tolist() == [[4000 + row, tag] for row in range(rows)]
 
 
 def test_a_broken_relation_is_unfamiliar_and_names_its_tag():
@@ -300,7 +313,6 @@ def test_an_excluded_period_teaches_nothing():
     start, end = (datetime.fromtimestamp(row * PERIOD, UTC) for row in (1000, 2000))
     values[4000, 0] = other[4000, 0] = values[4000, 0] + 4
     clean, spoiled = (screened(v, exclude=[{"start": start, "end": end}]) for v in (values, other))
-    assert np.flatnonzero(spoiled.excluded).tolist() == [*range(1000, 2001)]
     assert spoiled.faults[4000, 0] == Fault.SPIKE
     np.testing.assert_allclose(spoiled.values[2100:], clean.values[2100:], atol=0.01)
 
