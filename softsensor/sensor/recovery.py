@@ -50,4 +50,5 @@ class Recovery:
         ends = times[:, None] + influence.reach + np.minimum(lasted, 2 * influence.lab_interval)
         until = np.maximum.accumulate(np.maximum(np.where(counts, ends, -np.inf), self.until))
         self.until = until[-1].copy()
-        return sound & (times[:, None] <= until)
+        recovering: Bools = sound & (times[:, None] <= until)
+        return recovering
