@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from enum import Enum, auto
+from statistics import mode
 
 from softsensor.formats.dates import is_date
 from softsensor.formats.numbers import readings_of
@@ -39,18 +40,31 @@ def find_header(head: list[list[str]], source: Source) -> tuple[list[str], int]:
     start += skipped
     above = [row for row in range(start) if set(kinds[row]) != {Kind.BLANK}]
     if named is None:
-        named = max(above, key=lambda row: _naming(head[row], kinds[row]), default=-1)
-        if named >= 0 and _naming(head[named], kinds[named])[0] == 0:
-            named = -1  # only a title
-    if len(above) > (named >= 0):
+        # Names that are numbers look like the first row of data.
+        long = any(_has(row, source.wanted) for row in head[start + 1 :])
+        first = [] if above or long or Kind.DATE in kinds[start] else [start]
+        scores = {row: _naming(head[row], kinds[row]) for row in above + first}
+        enough = max((score[0] for score in scores.values()), default=0) / 2
+        asked = [
+            row for row in scores if scores[row][0] > enough and _has(head[row], source.wanted)
+        ]
+        named = max(
+            asked or [row for row in above if scores[row][0]], key=scores.__getitem__, default=-1
+        )
+        start = max(start, named + 1)
+    if set(above) - {named}:
         found = f"the names on line {named + 1}" if named >= 0 else "no names"
         advice = source.advice("header", "LINE")
         source.note(f"found {found}, and data from line {start + 1}; if that is wrong, {advice}")
     if named >= 0:
         return [" ".join(cell.split()) for cell in head[named]], start
-    width = Counter(len(row) for row in head[start:] if row).most_common(1)[0][0]
+    width = mode(len(row) for row in head[start:] if row)
     source.note("its columns have no names, so they are called column1, column2 and so on")
     return [f"column{number}" for number in range(1, width + 1)], start
+
+
+def _has(cells: list[str], names: tuple[str, ...]) -> bool:
+    return not {cell.strip() for cell in cells}.isdisjoint(names)
 
 
 def _naming(cells: list[str], kinds: list[Kind]) -> tuple[int, bool]:

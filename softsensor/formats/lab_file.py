@@ -61,6 +61,10 @@ def lab_results(
     ):
         if number:
             export.source.note(what.format(count(number, "lab result")))
+    if (values[order] == 0).sum() > len(order) / 2:
+        export.source.note(
+            "most lab results are 0; where that means no sample, leave the cell blank"
+        )
     results = np.where(withdrawn, None, values)
     fields = (field[order].tolist() for field in (sampled, known, results, censored & ~withdrawn))
     return list(map(LabResult, *fields)), reported
@@ -69,6 +73,12 @@ def lab_results(
 def _statuses(export: Export, tag: Series, filled: Bools) -> Ints:
     """What each row's status makes of it."""
     column = export.layout.qualities.get(tag.column, export.layout.status)
+    in_rows = export.layout.tag is None and not export.only_labs
+    if in_rows and column is not None and column == export.layout.status != export.row_status:
+        # Filled where there is no result, it is about something else.
+        column = (
+            None if len(export.columns.cells[column].drop_null()) > 2 * filled.sum() else column
+        )
     if column is None:
         return np.zeros(len(tag.rows), np.int64)
     statuses, which = distinct(export.columns.cells[column].take(tag.rows))
@@ -90,7 +100,7 @@ def _statuses(export: Export, tag: Series, filled: Bools) -> Ints:
         if listed := [f"{status} ({number:,})" for status, number in seen.items() if status]:
             export.source.note(f"{verb} the lab results whose status is {some(listed)}")
     # Beside a blank, a historian's bad quality is about the row's other cells.
-    blank = ~filled & (from_historian or (export.layout.tag is None and not export.only_labs))
+    blank = ~filled & (from_historian or in_rows)
     return np.where(blank, Word.NOTHING, words[which])
 
 

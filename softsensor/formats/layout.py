@@ -65,12 +65,12 @@ def _is_whole(cell: str) -> bool:
 
 
 def _says_good(cell: str) -> bool:
-    return cell.lower().startswith("good")
+    return re.fullmatch(r"good(_\w+| ?\(.*\))?", cell.lower()) is not None
 
 
-def find_layout(columns: Columns, wanted: Sequence[str], only_labs: bool) -> Layout:
-    """The roles of a table's columns. `wanted` are the tags that the sensor names."""
-    file = columns.source.file
+def find_layout(columns: Columns, only_labs: bool) -> Layout:
+    """The roles of a table's columns."""
+    file, wanted = columns.source.file, columns.source.wanted
     asked = {column for name in wanted for column in matching(name, columns.names)}
     free = [column for column in range(len(columns.names)) if column not in asked]
     times = _find_times(columns, free)
@@ -80,7 +80,7 @@ def find_layout(columns: Columns, wanted: Sequence[str], only_labs: bool) -> Lay
 
     numeric = [column for column in free if columns.share(column, readings_of)]
     words = [column for column in free if columns.share(column, _is_word) > 0.5]
-    good = [column for column in words if columns.share(column, _says_good)]
+    good = [column for column in words if columns.share(column, _says_good) > 0.3]
     indexes = [c for c in _named(columns, _INDEX, numeric) if columns.share(c, _is_whole) == 1]
     if not time:
         indexes += _false_clocks(columns, free, words)

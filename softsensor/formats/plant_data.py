@@ -57,9 +57,9 @@ def read_plant_data(
     need_target: bool = True,
 ) -> PlantData:
     """An export, and the lab results in it or in `labs`. Without `need_target`, only its rows."""
-    source = Source(path, file)
+    source = Source(path, file, (*settings.columns, settings.target))
     target = settings.target if need_target and labs is None else None
-    export = Export(source, settings.timezone, (*settings.columns, settings.target))
+    export = Export(source, settings.timezone)
     names = list(settings.columns) if settings.inputs else _candidates(export, settings)
     if not names:
         found = f"has {count(len(export.rows), 'row')} of {settings.target}"
@@ -70,14 +70,12 @@ def read_plant_data(
         series = {name: replace(tag, times=times) for name, tag in series.items()}
     timed = export.timed or settings.period is not None
 
-    results, reported, status = list[LabResult](), False, export.layout.status
+    results, reported = list[LabResult](), False
     if target:
-        results, reported = lab_results(export, series[target], settings, timed)
-        status = None if _speaks_of_the_lab(export, series[target]) else status
-        del series[target]
+        results, reported = lab_results(export, series.pop(target), settings, timed)
     elif need_target and labs:
         results, reported = _read_lab_file(labs, settings, file, source, export)
-    series = export.screened(series, status)
+    series = export.screened(series)
     sampled = np.unique([result.sampled for result in results])
     if not settings.inputs:
         settings = _with_inputs(settings, series, sampled, source)
@@ -110,8 +108,8 @@ def read_plant_data(
 
 def read_labs(path: Path, settings: SensorSettings, file: FileSettings = _DEFAULTS) -> LabFile:
     """A lab system's file."""
-    source = Source(path, file.for_labs, "labs.")
-    export = Export(source, settings.timezone, [settings.target], only_labs=True)
+    source = Source(path, file.for_labs, (settings.target,), "labs.")
+    export = Export(source, settings.timezone, only_labs=True)
     if not export.timed:
         raise source.error(f"no column holds the sampling times; {source.advice('time', 'COLUMN')}")
     # A file of one unnamed tag can only be the target's.
@@ -142,8 +140,7 @@ def _read_lab_file(
 
 def _candidates(export: Export, settings: SensorSettings) -> list[str]:
     """The tags that may be inputs."""
-    named = (settings.target, *settings.columns)
-    taken = {export.names[i] for name in named for i in matching(name, export.names)}
+    taken = {export.names[i] for name in export.source.wanted for i in matching(name, export.names)}
     seen = Counter(export.names)
     columns = export.columns
     left_out = {
@@ -169,16 +166,6 @@ def _note_left_out(left_out: dict[str, list[str]], source: Source) -> None:
     for reason, names in left_out.items():
         if names:
             source.note(f"left out {some(names, 50)}: {reason}")
-
-
-def _speaks_of_the_lab(export: Export, target: Series) -> bool:
-    """Whether a wide table's status column is about its lab results, not its rows."""
-    status = export.layout.status
-    if status is None or export.layout.tag is not None or export.source.file.quality_codes:
-        return False
-    filled = len(export.columns.cells[status].drop_null())
-    sparse = filled < len(target.values) and filled <= 1.2 * (~np.isnan(target.values)).sum()
-    return sparse or not export.has_good(status)
 
 
 def _with_inputs(
@@ -273,10 +260,10 @@ def _account_for_repeats(
         return
     first = format_time(clashing[0])
     found = f"a time comes again with another value in {count(len(clashing), 'cell')} ({first})"
-    if period is None and len(clashing) > max(10, sum(len(times) for times, _ in parts) / 3):
+    if period is None and len(clashing) > max(10, sum(len(times) for times, _ in parts) / 5):
         raise source.error(
-            f"{found}; the times may have lost their seconds, or the file may hold several units. "
-            "Export it again, or set `period` to use the last of each"
+            f"{found}; the times may have lost their seconds or their AM and PM, or the file may "
+            "hold several units. Export it again, or set `period` to use the last of each"
         )
     source.note(f"{found}; the last counts")
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -39,13 +40,11 @@ class Series:
 class Export:
     """The tags in one file."""
 
-    def __init__(
-        self, source: Source, zone: ZoneInfo | None, wanted: Sequence[str], only_labs: bool = False
-    ) -> None:
+    def __init__(self, source: Source, zone: ZoneInfo | None, only_labs: bool = False) -> None:
         self.source, self._zone, self.only_labs = source, zone, only_labs
         self.sentinels: tuple[float, ...] = ()
         self.columns = Columns(source)
-        self.layout = find_layout(self.columns, wanted, only_labs)
+        self.layout = find_layout(self.columns, only_labs)
         self.timed = bool(self.layout.time)
         self.time_name = " and ".join(repr(self.columns.names[i]) for i in self.layout.time)
         self.zoned = self.timed and zone is not None
@@ -121,12 +120,12 @@ class Export:
             series[name] = Series(column, self.rows[own], self.times[own], values[self.rows[own]])
         return series
 
-    def screened(self, series: dict[str, Series], status: int | None) -> dict[str, Series]:
-        """The series with BAD where their own quality, or else the row's `status`, isn't good."""
+    def screened(self, series: dict[str, Series]) -> dict[str, Series]:
+        """The series with BAD where their own quality, or else their row's, isn't good."""
         verdicts: dict[int, Bools] = {}
         screened = dict(series)
         for name, tag in series.items():
-            if (column := self.layout.qualities.get(tag.column, status)) is None:
+            if (column := self.layout.qualities.get(tag.column, self.row_status)) is None:
                 continue
             if column not in verdicts:
                 words, which = distinct(self.columns.cells[column])
@@ -144,12 +143,15 @@ class Export:
             )
         return screened
 
-    def has_good(self, column: int) -> bool:
-        """Whether a column of statuses is a historian's, which calls most of its readings good."""
-        good = ("good", *map(folded, self.source.file.good))
-        return any(
-            folded(word).startswith(good) for word in distinct(self.columns.cells[column])[0]
-        )
+    @cached_property
+    def row_status(self) -> int | None:
+        """The column of readings' qualities. A wide table's may be the lab's, or the plant's."""
+        column, file = self.layout.status, self.source.file
+        if column is None or self.layout.tag is not None or file.quality_codes:
+            return column
+        words = [folded(word) for word in distinct(self.columns.cells[column])[0]]
+        telling = ("good", "bad", *map(folded, file.good), *(() if "" in words else ("ok", "true")))
+        return column if any(word.startswith(telling) for word in words) else None
 
     def is_good(self, word: str, column: int) -> bool:
         file = self.source.file

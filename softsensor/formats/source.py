@@ -11,6 +11,7 @@ from softsensor.formats.file_settings import SHARED, TableSettings
 class Source:
     path: Path
     file: TableSettings
+    wanted: tuple[str, ...]  # the tags that the sensor names
     prefix: str = ""  # where its settings stand under `file`
     notes: list[str] = field(default_factory=list)
 

@@ -3,8 +3,8 @@
 import csv
 import io
 import re
-from collections import Counter
 from itertools import islice
+from statistics import mode
 
 import chardet
 import numpy as np
@@ -40,7 +40,7 @@ def read_text(source: Source) -> Table:
         ends.append(reader.line_num)
     check_size(source, data.count(b"\n"), max(map(len, head)))
     names, start = find_header(head, source)
-    width = Counter(len(row) for row in head[start:] if row).most_common(1)[0][0]
+    width = mode([len(row) for row in head[start:] if row] or [len(names)])
 
     skipped = sum(map(len, lines[: ends[start]]))
     quoted = data.find(b'"', skipped) >= 0
@@ -102,23 +102,24 @@ def _parse(
 def _utf8(source: Source) -> bytes:
     """A text file in UTF-8, with Unix line ends."""
     data = source.path.read_bytes()
-    # Only words that are not ASCII tell encodings apart, and the first may come far into the file.
-    first = 0 if data.isascii() else int(np.argmax(np.frombuffer(data, np.uint8) > 127))
-    sample = data[max(first - 20, 0) // 2 * 2 : first + 100_000]
-    if b"\0" not in sample:  # UTF-16 is told by its zeros
-        sample = b" ".join(dict.fromkeys(_FOREIGN_WORD.findall(sample))) or sample
-    encoding = (
-        source.file.encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
-    )
-    if data and encoding is None:
-        raise source.error("is not CSV, Excel or Parquet; if it is compressed, unpack it")
-    if encoding and not (data.isascii() and encoding.lower() == "utf-8"):
-        if not encoding.lower().startswith("utf") and not source.file.encoding:
-            source.note(
-                f"read as {encoding}; if names look wrong, {source.advice('encoding', 'NAME')}"
-            )
+    if not data.isascii() or b"\0" in data[:1000]:
+        encoding = source.file.encoding or _encoding(data, source)
         data = data.decode(encoding, errors="replace").removeprefix("\ufeff").encode()
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _encoding(data: bytes, source: Source) -> str:
+    sample = data[:100_000]
+    if b"\0" not in data[:1000]:  # UTF-16 is told by its zeros
+        # Only foreign words tell the others apart, and the first may come far into the file.
+        first = max(int(np.argmax(np.frombuffer(data, np.uint8) > 127)) - 20, 0)
+        sample = b" ".join(dict.fromkeys(_FOREIGN_WORD.findall(data, first, first + 100_000)))
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise source.error("is not CSV, Excel or Parquet; if it is compressed, unpack it")
+    if not encoding.lower().startswith("utf"):
+        source.note(f"read as {encoding}; if names look wrong, {source.advice('encoding', 'NAME')}")
+    return encoding
 
 
 def _delimiter(head: list[str], source: Source) -> str:

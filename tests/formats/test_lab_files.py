@@ -4,7 +4,7 @@ import pytest
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.file_settings import FileSettings
-from softsensor.formats.plant_data import read_labs
+from softsensor.formats.plant_data import read_labs, read_plant_data
 from softsensor.sensor.records import LabResult
 from softsensor.sensor.settings import SensorSettings
 from tests.exports import assert_reads_as, noted, plant, read, save, seconds
@@ -58,6 +58,10 @@ def test_the_history_itself_can_carry_reported_times_and_statuses(tmp_path):
     data = read(save(tmp_path, TABLE.join(LIMS[["Reported", "Status"]])))
     assert_reads_as(data, TABLE)
     assert {lab.known - lab.sampled for lab in data.labs} == {4200}
+    rows = read_plant_data(tmp_path / "plant.csv", data.settings, need_target=False).rows
+    np.testing.assert_array_equal(rows.values, data.rows.values)
+    rejected = TABLE.join(LIMS.Status.mask(LIMS.index == 4, "Rejected"))
+    assert_reads_as(read(save(tmp_path, rejected)), TABLE.assign(SI=TABLE.SI.drop(4)))
 
 
 def test_lab_results_on_lines_of_their_own_make_no_rows(tmp_path):

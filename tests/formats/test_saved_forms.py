@@ -74,6 +74,8 @@ FORMS = {
     "a separator line": lambda: "sep=;\n" + TABLE.to_csv(index=False, sep=";"),
     "units": lambda: f"{NAMES}\n,°C,bar,t/h,%\n{BODY}",
     "groups and units": lambda: f",Blast,Blast,Feed,Lab\n{NAMES}\nyyyy-mm-dd,°C,bar,t/h,%\n{BODY}",
+    "descriptions above the names": lambda: f",Blast,Top,Wind,Silicon\n{CLEAN[4:]}",
+    "the plant's status": lambda: TABLE.assign(Status=["Error", "Running"] * 48),
     "footers": lambda: f"{CLEAN}\nAverage,1087,2,9000,0.4\n96 rows exported\n,,,,\n",
     "two exports joined": lambda: TABLE[:50].to_csv(index=False) + TABLE[40:].to_csv(index=False),
     "short rows": lambda: CLEAN.replace(",\n", "\n"),
