@@ -14,7 +14,7 @@ from softsensor.demo.furnace import TARGET, blast_furnace
 
 SOFTSENSOR = (sys.executable, "-m", "softsensor")
 HISTORY = 24_000
-"""Rows that fill the window of 2,000 lab results, after which each row should cost the same."""
+"""Rows that fill the window of 2,000 lab results."""
 
 
 def measure(quick: bool) -> Iterator[Line]:
@@ -27,7 +27,7 @@ def measure(quick: bool) -> Iterator[Line]:
         yield from _predict(
             Path(folder), 600 if quick else HISTORY, 10**4 if quick else 10**6, repeats
         )
-        yield _backtest(Path(folder), 600 if quick else HISTORY, 50 if quick else 5000)
+        yield _backtest(Path(folder), 740 if quick else HISTORY // 2)
 
 
 def _predict(folder: Path, history: int, rows: int, repeats: int) -> Iterator[Line]:
@@ -50,12 +50,12 @@ def _predict(folder: Path, history: int, rows: int, repeats: int) -> Iterator[Li
     yield _scaling("predict", rows // 10, short, long)
 
 
-def _backtest(folder: Path, history: int, rows: int) -> Line:
-    start = blast_furnace(1, first=history)["time"][0].isoformat()
-    options = "--target", TARGET, "--start", start, "--out", folder / "replayed.csv"
+def _backtest(folder: Path, rows: int) -> Line:
+    """With ten times the lab results too, and the default start."""
+    options = "--target", TARGET, "--out", folder / "replayed.csv"
     short, long = (
-        _seconds(*SOFTSENSOR, "backtest", _furnace(folder, history + replayed), *options)
-        for replayed in (rows, 10 * rows)
+        _seconds(*SOFTSENSOR, "backtest", _furnace(folder, count), *options)
+        for count in (rows, 10 * rows)
     )
     return _scaling("backtest", rows, short, long)
 

@@ -44,6 +44,7 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     from time import time as now
 
     from softsensor.offline.findings import moment
+    from softsensor.sensor.records import LabState
     from softsensor.service.store import published
 
     live = Live(config_file, sensor)
@@ -60,7 +61,12 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     else:
         time, reasons = found.time, ()
         say(f"There is no record of an estimate published for {moment(time)}.")
-    _say_last_lab(found.last_lab, time)
+    since = found.last_lab.sampled if found.last_lab else -inf
+    say("" if found.last_lab else "\nNo lab result was known then.")
+    for lab in copy.lab_entries:
+        doubted = lab.state is LabState.SUSPECT and lab.sampled > since and lab.used_from <= time
+        if doubted or lab == found.last_lab:
+            _say_lab("Suspect" if doubted else "Last", lab, time)
     _say_inputs(found, reasons)
     if found.averaged or found.time != time:
         say(f"Old rows are merged, so these inputs are means, up to {moment(found.time)}.")
@@ -82,18 +88,16 @@ def _say_published(name: str, sent: Estimates) -> None:
         say(f"  {word}: {MEANINGS[word].format(tag)}")
 
 
-def _say_last_lab(lab: LabEntry | None, time: float) -> None:
+def _say_lab(kind: str, lab: LabEntry, time: float) -> None:
     from softsensor.offline.assessment import number
     from softsensor.offline.findings import interval, moment
     from softsensor.sensor.settings import format_duration
 
-    if lab is None:
-        say("\nNo lab result was known then.")
-        return
-    age = format_duration(time - lab.sampled)
-    say(f"\nLast lab result: {number(lab.value)}, sampled {age} earlier, at {moment(lab.sampled)}.")
+    value, age = number(lab.value), format_duration(time - lab.sampled)
+    say(f"{kind} lab result: {value}, sampled {age} earlier, at {moment(lab.sampled)}.")
     if lab.estimate is not None:
-        say(f"The estimate then was {number(lab.estimate)} ({interval(lab.lower, lab.upper)}).")
+        side, bounds = "inside" if lab.covered else "OUTSIDE", interval(lab.lower, lab.upper)
+        say(f"  The estimate then was {number(lab.estimate)}, and the result lay {side} {bounds}.")
 
 
 def _say_inputs(found: Explanation, reasons: tuple[str, ...]) -> None:
@@ -117,5 +121,5 @@ def _say_inputs(found: Explanation, reasons: tuple[str, ...]) -> None:
     if found.model:
         say(
             "\nA contribution is what the tag's recent values add to the estimate, against its "
-            f"typical value, by model {found.model} as it is now."
+            f"typical value,\nby model {found.model} as it is now."
         )

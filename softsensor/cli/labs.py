@@ -46,7 +46,7 @@ def labs(
 
     \b
     list           The latest results, beside what was published.
-    import FILE    Take a lab system's file. A result that is known already counts once.
+    import FILE    Take a lab system's file. Repeats count once.
     accept TIME    Learn from the suspect result that was sampled then.
     withdraw TIME  Forget the result that was sampled then, in the model too.
     """

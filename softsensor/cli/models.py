@@ -23,11 +23,11 @@ def models(config_file: Path, action: Action, version: int | None, sensor: str |
 
     \b
     list               The kept models, and the latest decisions.
-    show [VERSION]     What a model found, and the evidence on it. By default, the champion.
+    show [VERSION]     What a model found; by default, the champion.
     retrain            Train a challenger now. It must still beat the champion.
-    promote [VERSION]  Make a model the champion. By default, the one waiting for approval.
+    promote [VERSION]  Promote a model; by default, the one that waits.
     rollback           Go back to the previous champion.
-    freeze, unfreeze   Stop, or resume, promotions and learning from lab results.
+    freeze, unfreeze   Stop or resume promotions and learning from the lab.
     """
     from softsensor.service.control import Command
 
@@ -65,7 +65,7 @@ def _list(live: Live) -> None:
     )
     log = decisions(live.config, live.name)
     table = decision_table(log[-RECENT_DECISIONS:])
-    say(f"\nThe latest {len(table.rows)} of {len(log):,} decisions:\n")
+    say("\nThe latest decisions:\n")
     print_table(table.header, table.rows)
 
 

@@ -32,8 +32,10 @@ def report(
 
     It prints the figures of a backtest, and writes the same HTML page.
     """
+    from dataclasses import replace
+
     from softsensor.offline.assessment import assess, champion_of
-    from softsensor.offline.findings import describe_run
+    from softsensor.offline.findings import describe_run, moment
     from softsensor.offline.report import Report
     from softsensor.service.store import decisions, published
 
@@ -48,11 +50,16 @@ def report(
     if not len(estimates):
         raise SoftSensorError(f"{live.name} has published no estimates yet")
     made = [d for d in decisions(live.config, live.name) if d.time >= estimates.times[0]]
+    # The baselines get a result no sooner than the sensor did, as when it was imported late.
+    entries = [replace(entry, known=entry.used_from) for entry in copy.lab_entries]
+    summary = describe_run("Published", estimates, made)
+    if entries and entries[0].sampled > estimates.times[0]:
+        summary += f"\nThe ledger's lab results go back only to {moment(entries[0].sampled)}."
     found = Report(
         f"{live.name}, as published",
-        describe_run("Published", estimates, made),
+        summary,
         estimates,
-        assess(estimates, copy.history_rows, copy.lab_entries, copy, tolerances),
+        assess(estimates, copy.history_rows, entries, copy, tolerances),
         model,
         ["PLS is replayed on the rows that the sensor remembers, which are coarser with age."],
         decisions=made,

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
-from softsensor.arrays import Floats, Ints
+from softsensor.arrays import Bools, Floats
 from softsensor.errors import SoftSensorError
 from softsensor.models import metrics
 from softsensor.offline.baselines import Samples, last_lab, mean_lab, pls
 from softsensor.offline.scoring import quality_shares
 from softsensor.sensor.engine import SoftSensor
+from softsensor.sensor.evidence import beats, rms
 from softsensor.sensor.model import Model
 from softsensor.sensor.records import Estimates, LabEntry, LabState, Rows
 
 SENSOR = "Soft sensor"
-ENOUGH = 20
-"""Lab results below which no comparison is called."""
 _BLOCKS = 10
+_STANDARD_ERRORS = 2.26  # Student's t at 5%, for that many blocks
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,8 @@ class Assessment:
     lower: Floats
     upper: Floats
     baselines: dict[str, Floats]  # by name, for the same lab results
-    withheld: int  # further lab results, sampled when there was no estimate
-    suspect: int  # how many of `actual` the sensor holds to be mistyped
+    left_out: int  # further lab results, with no estimate to meet or in an excluded period
+    suspect: Bools  # which of `actual` the sensor holds to be mistyped
     shares: str  # of all estimates, by quality
     tolerances: Sequence[float]
 
@@ -96,15 +95,19 @@ class Assessment:
             f"The 90% interval held {self.coverage:.0%} of {len(self.actual):,} lab results.",
             f"Estimates were {self.shares}.",
         ]
-        if self.withheld:
+        if self.left_out:
             remarks.append(
-                f"Lab results that had no estimate, and are left out for every method: "
-                f"{self.withheld:,}."
+                "Lab results left out for every method, as they had no estimate or fell in an "
+                f"excluded period: {self.left_out:,}."
             )
-        if self.suspect:
+        if not any(name.startswith("PLS") for name in self.baselines):
+            remarks.append("PLS is missing: the rows that it would learn from are no longer kept.")
+        if self.suspect.any():
+            rest = (self.estimate - self.actual)[~self.suspect]
             remarks.append(
-                f"Lab results that look mistyped, and still count against every method: "
-                f"{self.suspect:,}."
+                "Lab results that look mistyped, and still count against every method: "
+                f"{self.suspect.sum():,}."
+                + (f" Without them the sensor's RMSE is {number(rms(rest))}." if len(rest) else "")
             )
         return remarks
 
@@ -114,12 +117,14 @@ class Assessment:
 
     def _clear(self, name: str) -> bool:
         """A paired t-test at 5%, on blocks of time, since neighbouring errors go together."""
-        if len(self.actual) < ENOUGH:
+        if len(self.actual) < _BLOCKS:
             return False
-        ahead = (self.baselines[name] - self.actual) ** 2 - (self.estimate - self.actual) ** 2
-        blocks = np.array([block.mean() for block in np.array_split(ahead, _BLOCKS)])
-        noise = stdtrit(_BLOCKS - 1, 0.975) * blocks.std(ddof=1) / np.sqrt(_BLOCKS)
-        return bool(abs(blocks.mean()) > noise)
+        ours, theirs = (
+            np.array([rms(block) for block in np.array_split(values - self.actual, _BLOCKS)])
+            for values in (self.estimate, self.baselines[name])
+        )
+        better, worse = (ours, theirs) if self._gain(name) > 0 else (theirs, ours)
+        return beats(better, worse, margin=0, standard_errors=_STANDARD_ERRORS)
 
 
 def assess(
@@ -152,39 +157,30 @@ def compare(
     `rows` and `entries` reach back before the estimates, for the baselines to learn from. These get
     each result when the sensor did. If it stopped learning at `learned_until`, so do they.
     """
-    labs = [e for e in entries if e.state in (LabState.ACCEPTED, LabState.SUSPECT)]
-    labs = sorted((e for e in labs if e.sampled >= rows.times[0]), key=_usable_from)
+    reported = LabState.ACCEPTED, LabState.SUSPECT, LabState.UNUSABLE
+    labs = sorted((e for e in entries if e.state in reported), key=_usable_from)
     sampled = np.array([e.sampled for e in labs], float)
     actual = np.array([e.value for e in labs], float)
-    at = _last(estimates.times, sampled)
-    due = np.flatnonzero(at >= 0)
-    due = due[np.argsort(sampled[due], kind="stable")]
+    usable = np.array([e.state is not LabState.UNUSABLE for e in labs], bool)
+    at = np.searchsorted(estimates.times, sampled, "right") - 1
+    # Nothing that came after the estimate was made, even if before the sample was taken.
+    now = np.where(at >= 0, estimates.times[at], sampled)
+    now = now if learned_until is None else np.minimum(now, learned_until)
+    samples = Samples(sampled, np.searchsorted([*map(_usable_from, labs)], now, "right"), actual)
 
-    row = _last(rows.times, sampled)
-    # Stored rows may be merged, so the estimate's own time says what had arrived.
-    now = np.where(at >= 0, estimates.times[at], rows.times[row])
-    usable = np.array([_usable_from(e) for e in labs])
-    seen = np.searchsorted(usable, now, "right")
-    if learned_until is None:
-        samples = Samples(row, seen, actual)
-        start = int(seen[due].min(initial=len(labs)))
-        baselines = {
-            "Last lab value": last_lab(samples),
-            "PLS with a bias update": pls(rows, samples, start, period),
-        }
-    else:
-        learned = int(np.sum(usable <= learned_until))
-        samples = Samples(row, np.minimum(seen, learned), actual)
-        baselines = {
-            "Training mean": mean_lab(samples),
-            "PLS": pls(rows, samples, learned, period, gains=[0.0]),
-        }
-
-    stood = np.isfinite(estimates.estimate[at[due]])
-    stood &= sampled[due] <= estimates.valid_until[at[due]]
-    kept = due[stood]
+    stood = np.isfinite(estimates.estimate[at]) & (sampled <= estimates.valid_until[at])
+    kept = np.flatnonzero((at >= 0) & stood & usable & (samples.seen > 0))
+    kept = kept[np.argsort(sampled[kept])]
     if not len(kept):
         raise SoftSensorError("no lab result was sampled while there was an estimate to compare")
+    fits = usable & (sampled >= rows.times[0])
+    start, linear = int(fits[: samples.seen[kept[0]]].sum()), np.full(len(labs), np.nan)
+    if learned_until is None:
+        linear[fits] = pls(rows, samples.only(fits), start, period)
+        baselines = {"Last lab value": last_lab(samples), "PLS with a bias update": linear}
+    else:
+        linear[fits] = pls(rows, samples.only(fits), start, period, gains=[0.0])
+        baselines = {"Training mean": mean_lab(samples), "PLS": linear}
     return Assessment(
         sampled[kept],
         actual[kept],
@@ -192,8 +188,8 @@ def compare(
         estimates.lower[at[kept]],
         estimates.upper[at[kept]],
         {name: v[kept] for name, v in baselines.items() if np.isfinite(v[kept]).all()},
-        len(due) - len(kept),
-        sum(labs[i].state is LabState.SUSPECT for i in kept),
+        int(np.sum(at >= 0)) - len(kept),
+        np.array([labs[i].state is LabState.SUSPECT for i in kept]),
         quality_shares(estimates),
         tolerances,
     )
@@ -212,7 +208,3 @@ def number(value: float | None, form: str = ".4g") -> str:
 
 def _usable_from(entry: LabEntry) -> float:
     return max(entry.known, float(np.nextafter(entry.sampled, np.inf)))
-
-
-def _last(times: Floats, at: Floats) -> Ints:
-    return np.searchsorted(times, at, "right") - 1

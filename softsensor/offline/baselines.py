@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
-from softsensor.arrays import Floats, Ints
+from softsensor.arrays import Bools, Floats, Ints
 from softsensor.sensor.records import Rows
 from softsensor.sensor.settings import DEFAULT_WINDOW
 
@@ -25,17 +25,19 @@ FEWEST = 8
 class Samples:
     """Lab results, in the order they became known."""
 
-    row: Ints  # the last row at or before the sample
-    seen: Ints  # how many of the results could be used at that row; never the sample's own
+    sampled: Floats
+    seen: Ints  # how many of the results could be used when the sample was taken; never its own
     values: Floats
+
+    def only(self, kept: Bools) -> "Samples":
+        seen = np.append(0, np.cumsum(kept))[self.seen]
+        return Samples(self.sampled[kept], seen[kept], self.values[kept])
 
 
 def last_lab(samples: Samples) -> Floats:
     """For each sample, the result of the newest sample known by then. NaN before the first."""
-    order = np.arange(len(samples.row))
-    newest = np.maximum.accumulate(
-        np.where(samples.row == np.maximum.accumulate(samples.row), order, 0)
-    )
+    is_newest = samples.sampled == np.maximum.accumulate(samples.sampled)
+    newest = np.maximum.accumulate(np.where(is_newest, np.arange(len(is_newest)), 0))
     return np.append(np.nan, samples.values[newest])[samples.seen]
 
 
@@ -71,7 +73,7 @@ def pls(
         y = _tamed(values[known], size - first)
         candidates = []
         for edges in lags:
-            x = past.means(np.append(samples.row[known], samples.row[served]), edges)
+            x = past.means(np.append(samples.sampled[known], samples.sampled[served]), edges)
             raw = _fit_and_predict(_tamed(x, size - first), y[: size - first])
             errors, ahead = y[:, None] - raw[: len(y)], raw[len(y) :]
             for gain in gains:
@@ -144,8 +146,9 @@ class _Past:
         self.sums = np.zeros((len(rows) + 1, held.shape[1]))
         np.cumsum((held - held.iloc[0]).to_numpy(), axis=0, out=self.sums[1:])
 
-    def means(self, row: Ints, edges: Ints) -> Floats:
-        """(row, stretches × tags). A stretch without a row takes the row before it."""
+    def means(self, times: Floats, edges: Ints) -> Floats:
+        """(times, stretches × tags). A stretch without a row takes the row before it."""
+        row = np.searchsorted(self.times, times, "right") - 1
         ago = np.maximum(edges - 0.5, 0) * self.period
         ends = np.searchsorted(self.times, self.times[row, None] - ago, "right")
         stop = np.maximum(ends[:, :-1], 1)

@@ -47,10 +47,19 @@ def test_what_is_left_out_is_counted_and_suspect_results_are_not_left_out(record
     estimates.valid_until[10] = estimates.times[10] + 1
     entries[50] = replace(entries[50], state=LabState.SUSPECT, value=1e6)
     entries[51] = replace(entries[51], state=LabState.WITHDRAWN, value=None)
+    entries[52] = replace(entries[52], state=LabState.UNUSABLE)
     found = compare(estimates, rows, entries, 10.0, [1.0])
-    assert (len(found.actual), found.withheld, found.suspect) == (36, 3, 1)
+    assert (len(found.actual), found.left_out, found.suspect.sum()) == (35, 4, 1)
     assert found.actual.max() == 1e6
-    assert "left out for every method: 3." in " ".join(found.remarks())
+    assert "Without them the sensor's RMSE is 0." in " ".join(found.remarks())
+    assert "excluded period: 4." in " ".join(found.remarks())
+
+
+def test_without_the_old_rows_only_pls_goes_and_is_said_to(record):
+    estimates, rows, entries = record
+    found = compare(estimates, rows[300:], entries, 10.0, [1.0])
+    assert (list(found.baselines), len(found.actual)) == ([LAST], 40)
+    assert "PLS is missing" in " ".join(found.remarks())
 
 
 def test_baselines_stop_learning_when_the_sensor_did(record):
@@ -66,7 +75,9 @@ def test_with_nothing_to_compare_it_says_so(record):
 
 def with_errors(ours, theirs):
     zeros = np.zeros(len(ours))
-    return Assessment(zeros, zeros, ours, ours - 1, ours + 1, {PLS: theirs}, 0, 0, "", [1.0])
+    return Assessment(
+        zeros, zeros, ours, ours - 1, ours + 1, {PLS: theirs}, 0, zeros > 0, "", [1.0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ def plant(seed=0, drift=0.0):
     y = 2 * np.roll(x[:, 0], 2) + 2 * np.roll(x[:, 0], 3) - x[:, 1] + 0.1 * rng.normal(size=len(x))
     y += drift * np.cumsum(rng.normal(size=len(x)))
     row = np.arange(EVERY, len(x), EVERY)
-    samples = Samples(row, np.maximum(np.arange(len(row)) - LATE, 0), y[row])
+    samples = Samples(60.0 * row, np.maximum(np.arange(len(row)) - LATE, 0), y[row])
     return Rows(60.0 * np.arange(len(x)), x), samples
 
 
@@ -58,9 +58,9 @@ def test_the_bias_update_follows_what_no_input_shows():
 def test_nothing_unknown_at_a_sample_changes_its_estimate(cut):
     rows, samples = plant(drift=0.1)
     values, results = rows.values.copy(), samples.values.copy()
-    values[samples.row[cut] + 1 :] += 3
+    values[rows.times > samples.sampled[cut]] += 3
     results[samples.seen[cut] :] += 3
-    altered = Samples(samples.row, samples.seen, results)
+    altered = Samples(samples.sampled, samples.seen, results)
     before, after = pls(rows, samples, 198, 60.0), pls(Rows(rows.times, values), altered, 198, 60.0)
     np.testing.assert_allclose(after[: cut + 1], before[: cut + 1], rtol=1e-9)
     assert abs(after[cut + 1] - before[cut + 1]) > 0.1
@@ -70,7 +70,7 @@ def test_pls_is_not_wrecked_by_gaps_dead_tags_or_a_wild_reading():
     rows, samples = plant()
     rows.values[:, 3] = SILENT
     rows.values[::7, 2] = BAD
-    rows.values[samples.row[100], 1] = 1e6
+    rows.values[101 * EVERY, 1] = 1e6
     samples.values[120] = 1e4
     assert error(samples, pls(rows, samples, 200, 60.0)) < 0.5 * samples.values[200:].std()
 

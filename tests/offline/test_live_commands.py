@@ -109,6 +109,7 @@ def test_explain_says_when_nothing_stands(plant):
     output = plant.run("explain")
     assert output.startswith(f"si at {stamp(plant.table, LIVE - 1)}")
     assert "lab_suspect: " in output
+    assert "Suspect lab result: 4.8," in output
     assert "no estimate stands now" in output
     assert "no record of an estimate" in plant.run("explain", "--at", stamp(plant.table, 300))
 

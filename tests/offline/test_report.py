@@ -61,7 +61,9 @@ def made_up(model, count):
     at = np.flatnonzero(np.isfinite(values))[::5]
     actual = values[at] + 0.2 * rng.normal(size=len(at))
     baselines = {"Last lab value": np.roll(actual, 1), "PLS with a bias update": actual + 0.01}
-    found = Assessment(times[at], actual, *(n[at] for n in numbers), baselines, 0, 0, "", [0.2])
+    found = Assessment(
+        times[at], actual, *(n[at] for n in numbers), baselines, 0, at < 0, "", [0.2]
+    )
     outcomes = Outcome.PROMOTED, Outcome.REJECTED
     decisions = [
         Decision(time, outcomes[i % 2], "schedule", AWKWARD, 1)
