@@ -82,11 +82,13 @@ class Assessment:
                 name if name.startswith("PLS") else f"the {name.lower()}",
             )
             if gain <= 0:
-                size = f"{-gain:.0%} higher" if np.isfinite(gain) else "higher"
+                size = f"{-gain:.0%} higher" if -np.inf < gain < 0 else "no lower"
                 sentence = f"The sensor does not beat {called}: its RMSE is {size}"
             else:
                 sentence = f"The sensor beats {called}: its RMSE is {gain:.0%} lower"
-            sentences.append(sentence + ("." if self._clear(name) else ", which may be chance."))
+            sentences.append(
+                sentence + ("." if not gain or self._clear(name) else ", which may be chance.")
+            )
         return sentences
 
     def remarks(self) -> list[str]:
@@ -112,8 +114,9 @@ class Assessment:
         return remarks
 
     def _gain(self, name: str) -> float:
+        """The share of a baseline's RMSE that the sensor saves, in whole per cent."""
         ours, theirs = (metrics.rmse(self.actual, v) for v in (self.estimate, self.baselines[name]))
-        return 1 - ours / theirs if theirs else -np.inf if ours else 0.0
+        return round(1 - ours / theirs, 2) if theirs else -np.inf if ours else 0.0
 
     def _clear(self, name: str) -> bool:
         """A paired t-test at 5%, on blocks of time, since neighbouring errors go together."""

@@ -70,7 +70,10 @@ def pls(
             continue
         first = max(size - DEFAULT_WINDOW, 0)
         known = slice(first, seen[served].max())
-        y = _tamed(values[known], size - first)
+        y = np.append(values[known], values[served])
+        # A spike may be real, but a result far beyond that is taken for a typing error.
+        y[_tamed(y, size - first, ranges=6) != y] = np.median(values[first:size])
+        y, truth = np.split(_tamed(y, size - first), [-len(served)])
         candidates = []
         for edges in lags:
             x = past.means(np.append(samples.sampled[known], samples.sampled[served]), edges)
@@ -83,7 +86,6 @@ def pls(
         # Recent errors count most, since early fits on few results favour the simplest choice.
         weights = np.linspace(0, 1, size - first) ** 2
         estimates[served] = tried[:, np.argmin(weights @ squares[first:size])]
-        truth = _tamed(np.append(values[first:size], values[served]), size - first)[size - first :]
         squares[served] = ((tried - truth[:, None]) / spread) ** 2
     return estimates
 
@@ -120,10 +122,10 @@ def _fit_and_predict(x: Floats, y: Floats) -> Floats:
     return raw
 
 
-def _tamed(values: Floats, count: int) -> Floats:
+def _tamed(values: Floats, count: int, ranges: float = 2) -> Floats:
     """Clipped far outside the usual range of the first `count`, as a careful engineer would."""
     low, high = np.quantile(values[:count], [0.02, 0.98], axis=0, method="nearest")
-    tamed: Floats = np.clip(values, low - 2 * (high - low), high + 2 * (high - low))
+    tamed: Floats = np.clip(values, low - ranges * (high - low), high + ranges * (high - low))
     return tamed
 
 

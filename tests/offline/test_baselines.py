@@ -75,6 +75,14 @@ def test_pls_is_not_wrecked_by_gaps_dead_tags_or_a_wild_reading():
     assert error(samples, pls(rows, samples, 200, 60.0)) < 0.5 * samples.values[200:].std()
 
 
+def test_a_mistyped_result_among_few_costs_pls_little():
+    rows, samples = plant()
+    few = samples.only(np.arange(len(samples.values)) < 120)
+    before = rmse(few.values[80:], pls(rows, few, 78, None)[80:])
+    few.values[40] = 100
+    assert rmse(few.values[80:], pls(rows, few, 78, None)[80:]) < 1.05 * before
+
+
 def test_a_late_result_does_not_displace_a_newer_sample():
     samples = Samples(np.array([10, 30, 20, 40]), np.array([0, 1, 1, 3]), np.array([1, 3, 2, 4.0]))
     np.testing.assert_array_equal(last_lab(samples), [np.nan, 1, 1, 3])
