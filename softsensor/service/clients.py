@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config import Kafka
@@ -84,6 +84,15 @@ def reach(kafka: Kafka) -> tuple[Kafka, bool]:
     return tuned if throwaway else kafka, throwaway
 
 
+def list_topics(kafka: Kafka) -> set[str]:
+    """Those that this user may see."""
+    with closing(open_admin(kafka)) as admin:
+        try:
+            return set(admin.list_topics())
+        except KafkaError as error:
+            raise SoftSensorError(f"cannot list the topics: {error}") from None
+
+
 def open_consumer(kafka: Kafka) -> KafkaConsumer:
     """One that belongs to no group, and must be told where to start."""
     return _open(KafkaConsumer, kafka, _CONSUMER | {"allow_auto_create_topics": False})
@@ -91,6 +100,14 @@ def open_consumer(kafka: Kafka) -> KafkaConsumer:
 
 def open_producer(kafka: Kafka) -> KafkaProducer:
     return _open(KafkaProducer, kafka, _PRODUCER)
+
+
+def close_producer(producer: KafkaProducer) -> None:
+    """Without waiting long for a broker that is down."""
+    try:
+        producer.close(timeout=0.5)
+    except KafkaTimeoutError:
+        producer._sender.force_close()  # close() raises before it gets to this
 
 
 def open_admin(kafka: Kafka) -> KafkaAdminClient:

@@ -11,13 +11,14 @@ from kafka.partitioner import murmur2
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config import Kafka
-from softsensor.service.clients import open_producer
+from softsensor.service.clients import close_producer, open_producer
 from softsensor.service.complaints import Complaints
 
 ROOM_BYTES = 12 * 2**20
 """The producer's own buffer has no limit, so reading stops while this much is unacknowledged."""
 BOOKKEEPING_BYTES = 500
 RETRY_AFTER = 0.5
+STUCK_AFTER = 30.0
 LOOK_AGAIN_AFTER = 600.0
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class _Parcel:
     values: list[bytes]
     size: int
     essential: bool
+    since: float = field(default_factory=time.monotonic)
     futures: list[Any] = field(default_factory=list)  # of the first so many values
 
 
@@ -48,6 +50,11 @@ class Outbox:
     @property
     def full(self) -> bool:
         return self._size >= ROOM_BYTES
+
+    @property
+    def stuck(self) -> bool:
+        """Whether the broker has long been failing to take what is sent."""
+        return bool(self._parcels) and time.monotonic() - self._parcels[0].since > STUCK_AFTER
 
     def require(self, topic: str) -> None:
         """Make sure of a topic. A broker that creates topics on first use does so now."""
@@ -118,7 +125,4 @@ class Outbox:
 
     def close(self) -> None:
         """Whatever is unacknowledged by now is in no checkpoint, so a restart sends it again."""
-        try:
-            self._producer.close(timeout=0.5)
-        except KafkaTimeoutError:
-            self._producer._sender.force_close()  # close() gives up before it gets to this
+        close_producer(self._producer)

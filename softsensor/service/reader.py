@@ -99,8 +99,14 @@ class Reader:
     def up(self) -> bool:
         return time.time() - self._survey.asked < DOWN_AFTER
 
+    @property
+    def sources(self) -> set[str]:
+        """All partitions found so far, each as topic:partition."""
+        return set(self._partitions)
+
     def lag(self, source: str) -> int:
-        return max(self._ends.get(source, 0) - self.positions.get(source, 0), 0)
+        end = max(self._ends.get(source, 0), self._survey.ends.get(self._partitions[source], 0))
+        return max(end - self.positions.get(source, 0), 0)
 
     def pause(self, sources: set[str]) -> None:
         """Stop fetching these partitions, and resume all others."""

@@ -206,7 +206,7 @@ class Service:
             self._checkpoints.soon(lane, partial(control.answer, reply, answer))
         yield from self._lanes.values()
         self._save_memory()
-        up = self._reader.up
+        up = self._reader.up and not self._outbox.stuck
         self.health = Health(dict(self._healths), up, self._retrainer.up, ready=up)
         self._metrics.publish(self.health)
 
