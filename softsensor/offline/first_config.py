@@ -12,7 +12,7 @@ import yaml
 from softsensor.formats.config import Address, SensorName
 from softsensor.formats.file_settings import FileSettings
 from softsensor.formats.plant_data import PlantData
-from softsensor.offline.survey import likely_stop, suspects
+from softsensor.offline.survey import fallen_silent, likely_stop, suspects
 from softsensor.sensor.memory import MIN_LAB_RESULTS
 from softsensor.sensor.settings import Settings, format_duration
 
@@ -51,7 +51,7 @@ def first_config(
 ) -> FirstConfig:
     """The configuration of one sensor, for a file in `folder`."""
     settings, name = data.settings, names.sensor
-    doubtful = suspects(data)
+    doubtful = fallen_silent(data) | suspects(data)
     kept = [tag for tag in settings.inputs if tag not in doubtful] or settings.inputs
     if data.sentinels:
         file = file.model_copy(update={"missing": data.sentinels})

@@ -84,6 +84,20 @@ def _counts(readings: Floats) -> str | None:
     return None
 
 
+def fallen_silent(data: PlantData) -> dict[str, str]:
+    """The inputs whose readings end well before the history does, and a word on each."""
+    found = {}
+    for tag, column in zip(data.settings.inputs, data.rows.values.T, strict=False):
+        rows = np.flatnonzero(np.isfinite(column))
+        since = len(column) - 1 - rows.max(initial=0)
+        if since > max(len(column) / 20, 3 * np.diff(rows).max(initial=1)):
+            found[tag] = (
+                f"it has no reading in the last {since / len(column):.0%} of the file, and "
+                "estimates are uncertain while an input is out"
+            )
+    return found
+
+
 def likely_stop(data: PlantData) -> Stop | None:
     """The tag that most clearly stays near zero for whole stretches, as a feed does in a stop."""
     found = []

@@ -113,6 +113,13 @@ def test_inputs_made_from_lab_results_are_found_by_their_data(init, tmp_path, se
     assert only_sensor(tmp_path / "softsensor.yaml").inputs == ("former_SI", *list(TAGS)[1:])
 
 
+def test_an_input_that_has_failed_is_left_out(init, tmp_path):
+    table = plant(rows=400)
+    table.loc[320:, "temp"], table.loc[table.index % 50 > 0, "flow"] = -9999, np.nan
+    assert "temp is suspect" in init(save(tmp_path, table), "--target", "SI").output
+    assert only_sensor(tmp_path / "softsensor.yaml").inputs == ("pressure", "flow")
+
+
 def test_a_stop_suggests_the_running_condition(init, tmp_path):
     table = plant(rows=400)
     table.loc[100:140, "temp"] = 3.0
