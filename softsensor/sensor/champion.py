@@ -32,10 +32,6 @@ class Champion:
         """A model that carries its own examples, from a file or frozen, learns no others."""
         return len(self.model.examples) > 0
 
-    @property
-    def importance(self) -> Floats:
-        return np.array([insight.importance for insight in self.model.tuned.insights])
-
     def snapshot(self) -> Model:
         return replace(self.model, examples=pick(self.predictor.examples, slice(None)))
 

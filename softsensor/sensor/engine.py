@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from math import inf, isnan
+from math import inf
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from softsensor.arrays import Bools, Floats
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.checkpoint import Checkpoint, SensorState, recall
 from softsensor.sensor.explanation import explain
-from softsensor.sensor.inputs import input_drift
 from softsensor.sensor.memory import GAP, Memory
 from softsensor.sensor.model import Model
 from softsensor.sensor.quality import grade
@@ -19,19 +18,19 @@ from softsensor.sensor.records import (
     Decision,
     Estimates,
     Explanation,
-    Fault,
     LabEntry,
     LabResult,
     LabState,
     Outcome,
-    Quality,
     Reason,
     Rows,
     Status,
 )
+from softsensor.sensor.recovery import Influence
 from softsensor.sensor.retraining import Challenger, RetrainRequest
 from softsensor.sensor.roster import Roster
 from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.status import status_of
 from softsensor.sensor.track import Track, TrackState, assess, half_width, sampled_after
 
 VALID_FOR = 3
@@ -164,7 +163,7 @@ class SoftSensor:
         )
         times, uptime, period = rows.times, state.uptime, self.period or 60.0
         spacing = uptime.spacing(times, self.time, period).clip(self.settings.period or 0)
-        screened = memory.take(rows, champion.importance if champion else None)
+        screened = memory.take(rows, self._influence)
 
         in_doubt, correction = uptime.in_doubt, uptime.correction
         long_stop = max(3 * track.lab_interval, GAP * period) if champion else inf
@@ -225,6 +224,7 @@ class SoftSensor:
         state, ledger, champion = self._state, self._memory.ledger, self._roster.champion
         self._track, self._blind_width, self._tolerance = Track(), np.nan, self.settings.tolerance
         self._range = self.settings.range or (-inf, inf)
+        self._influence: Influence | None = None
         if champion is None:
             return
         values, trial = champion.predictor.examples.y, champion.model.trial
@@ -232,6 +232,7 @@ class SoftSensor:
         if self.settings.range is None and values.min() >= 0:
             self._range = (0.0, inf)  # most qualities cannot be negative, and this one never was
         self._track = assess(ledger, state.track, self._roster.took_over, self._tolerance)
+        self._influence = Influence.of(champion.model.tuned.insights, self._track.lab_interval)
         # Without lab results to correct it, a model errs more.
         self._blind_width = max(half_width(trial.blind - trial.values), self._track.half_width)
         state.uptime.reconsider(ledger, champion)
@@ -348,49 +349,7 @@ class SoftSensor:
     # Looking in
 
     def status(self) -> Status:
-        memory, state, track = self._memory, self._state, self._track
-        history, tags, latest = memory.history, self.settings.inputs, state.latest
-        numbers = history.published[-1].tolist() if len(history) else [np.nan] * 3
-        estimate, lower, upper = (None if isnan(number) else number for number in numbers)
-        last_lab = memory.ledger.last_known(inf)
-        drift = {}
-        if memory.profile is not None and latest.running is not False:
-            drift = dict(zip(tags, input_drift(memory.profile, state.memory.inputs), strict=True))
-        counts = memory.ledger.counts
-        return Status(
-            time=self.time,
-            period=self.period,
-            estimate=estimate,
-            lower=lower,
-            upper=upper,
-            quality=latest.quality,
-            reasons=latest.reasons,
-            running=latest.running,
-            estimates={quality.name.lower(): latest.counts[quality] for quality in Quality},
-            retrains=dict(state.roster.outcomes),
-            lab_results=counts.total() - counts[LabState.WITHDRAWN],
-            suspect_lab_results=counts[LabState.SUSPECT],
-            last_lab=last_lab.value if last_lab else None,
-            last_lab_time=last_lab.sampled if last_lab else None,
-            lab_overdue=Reason.LAB_OVERDUE in latest.reasons,
-            rmse=track.rmse,
-            mae=track.mae,
-            bias=track.bias,
-            hit_rate=track.hit_rate,
-            coverage=track.coverage,
-            last_lab_rmse=track.last_lab_rmse,
-            drift={tag: float(score) for tag, score in drift.items() if not isnan(score)},
-            residual_drift=track.drift,
-            faults=dict(zip(tags, map(Fault, history.faults[-1:].ravel().tolist()), strict=False))
-            | dict.fromkeys(state.memory.off, Fault.OFF),
-            model=state.roster.champion or None,
-            model_time=state.roster.took_over,
-            waiting=state.roster.waiting or None,
-            frozen=state.roster.frozen,
-            tolerance=self._tolerance,
-            compared=track.compared,
-            retrain_failed=state.schedule.failures > 0,
-        )
+        return status_of(self._memory, self._state, self._track, self._tolerance)
 
     def explain(self, time: float) -> Explanation:
         return explain(self._memory, self._roster.champion, time)

@@ -21,6 +21,8 @@ from softsensor.sensor.inputs import (
 )
 from softsensor.sensor.ledger import LEARNABLE, Ledger
 from softsensor.sensor.records import LabEntry, LabResult, LabState, Rows
+from softsensor.sensor.recovery import Influence
+from softsensor.sensor.running import excluded
 from softsensor.sensor.settings import DEFAULT_WINDOW, MAX_WINDOW, SensorSettings
 
 MIN_LAB_RESULTS = 30
@@ -78,9 +80,9 @@ class Memory:
         """How many rows can be taken before `tidy` must run."""
         return BLOCK - self.state.rows_seen % BLOCK
 
-    def take(self, rows: Rows, importance: Floats | None) -> Screened:
+    def take(self, rows: Rows, influence: Influence | None) -> Screened:
         """Check and clean rows, and remember them."""
-        screened, cleaned = self._clean(rows, importance)
+        screened, cleaned = self._clean(rows, influence)
         self.raw.append(rows)
         self.tape.append(cleaned)
         return screened
@@ -115,9 +117,11 @@ class Memory:
         gaps = np.diff(self.raw.rows.times)
         return self.settings.period or (float(np.median(gaps)) if len(gaps) else 1.0)
 
-    def _clean(self, rows: Rows, importance: Floats | None) -> tuple[Screened, History]:
+    def _clean(self, rows: Rows, influence: Influence | None) -> tuple[Screened, History]:
         state = self.state
-        checked = screen(rows, self.profile, state.inputs, self.settings, state.off, importance)
+        checked = screen(
+            rows, self.profile, state.inputs, self.settings, state.off, influence=influence
+        )
         usable = ~(checked.down | checked.lost)
         return checked, History.unscored(rows.times, checked.values, checked.faults, usable)
 
@@ -178,8 +182,9 @@ class Memory:
     def is_usable(self, sampled: float) -> bool:
         """Whether a sample taken at this time can be learned from."""
         row = self._row_of(sampled)
-        excluded = any(start <= sampled <= end for start, end in self.settings.excluded)
-        return row is not None and bool(self.history.usable[row]) and not excluded
+        if row is None or excluded(np.array([sampled]), self.settings)[0]:
+            return False
+        return bool(self.history.usable[row])
 
     def _row_of(self, time: float) -> int | None:
         times, merged = self.history.times, self.history.merged

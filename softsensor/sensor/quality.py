@@ -1,6 +1,7 @@
 """Each estimate's quality, and the reasons for it."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -9,8 +10,7 @@ from softsensor.sensor.inputs import Screened
 from softsensor.sensor.records import Fault, Quality, Reason
 
 NAMED_TAGS = 8
-"""For faults, and again for unfamiliar values."""
-_FATAL = (Reason.NO_MODEL, Reason.PLANT_DOWN, Reason.INPUTS_LOST)
+"""For each of faults, unfamiliar values and recoveries."""
 _FAULT_NAMES = {fault.value: fault.name.lower() for fault in Fault}
 
 
@@ -18,34 +18,32 @@ def grade(
     flags: Mapping[Reason, Bools | bool], screened: Screened, tags: Sequence[str]
 ) -> tuple[Codes, list[tuple[str, ...]]]:
     """Quality and reasons for each row, from the sensor's flags and the inputs' faults."""
-    count, width = screened.faults.shape
-    signs = np.empty((count, 2 * width + len(flags)), np.uint8)
-    signs[:, :width], signs[:, width : 2 * width] = screened.faults, screened.unfamiliar
-    for column, raised in enumerate(flags.values(), 2 * width):
-        signs[:, column] = raised
+    raised = np.empty((len(screened.faults), len(flags)), bool)
+    for column, flag in enumerate(flags.values()):
+        raised[:, column] = flag
 
     # Rows mostly repeat the one before, so each run of them is put into words once.
-    starts = np.append(0, np.flatnonzero((signs[1:] != signs[:-1]).any(axis=1)) + 1)
-    lengths = np.diff(starts, append=count)
-    qualities: list[Quality] = []
+    signs = np.hstack([raised, screened.faults, screened.unfamiliar, screened.recovering])
+    starts = [0, *(np.flatnonzero((signs[1:] != signs[:-1]).any(axis=1)) + 1).tolist()]
+    qualities = np.empty(len(signs), np.uint8)
     reasons: list[tuple[str, ...]] = []
-    for row, length in zip(signs[starts].tolist(), lengths.tolist(), strict=True):
-        raised_here = [reason for reason, on in zip(flags, row[2 * width :], strict=True) if on]
-        quality, words = _describe(raised_here, tags, row[:width], row[width : 2 * width])
-        qualities.append(quality)
-        reasons += [words] * length
-    return np.repeat(np.array(qualities, np.uint8), lengths), reasons
+    for start, end in zip(starts, [*starts[1:], len(signs)], strict=True):
+        general = [reason.value for reason in compress(flags, raised[start].tolist())]
+        qualities[start:end], words = _describe(general, screened, start, tags)
+        reasons += [words] * (end - start)
+    return qualities, reasons
 
 
 def _describe(
-    raised: list[Reason], tags: Sequence[str], faults: list[int], unfamiliar: list[int]
+    general: list[str], screened: Screened, row: int, tags: Sequence[str]
 ) -> tuple[Quality, tuple[str, ...]]:
-    faulty = [f"{_FAULT_NAMES[f]}:{tag}" for tag, f in zip(tags, faults, strict=True) if f]
-    del faulty[NAMED_TAGS:]
-    if fatal := [reason.value for reason in raised if reason in _FATAL]:
-        if Reason.NO_MODEL in raised or Reason.PLANT_DOWN in raised:
-            return Quality.BAD, tuple(word for word in fatal if word != Reason.INPUTS_LOST)
-        return Quality.BAD, (*fatal, *faulty)
-    odd = [f"{Reason.UNFAMILIAR}:{tag}" for tag, on in zip(tags, unfamiliar, strict=True) if on]
-    words = (*faulty, *odd[:NAMED_TAGS], *(reason.value for reason in raised))
-    return (Quality.UNCERTAIN if words else Quality.GOOD), words
+    if idle := tuple(word for word in general if word in (Reason.NO_MODEL, Reason.PLANT_DOWN)):
+        return Quality.BAD, idle
+    faults = zip(tags, screened.faults[row].tolist(), strict=True)
+    words = [f"{_FAULT_NAMES[fault]}:{tag}" for tag, fault in faults if fault][:NAMED_TAGS]
+    if Reason.INPUTS_LOST in general:
+        return Quality.BAD, (Reason.INPUTS_LOST.value, *words)
+    named = {Reason.UNFAMILIAR: screened.unfamiliar, Reason.RECOVERING: screened.recovering}
+    for reason, blamed in named.items():
+        words += [f"{reason}:{tag}" for tag in compress(tags, blamed[row].tolist())][:NAMED_TAGS]
+    return (Quality.UNCERTAIN if words or general else Quality.GOOD), (*words, *general)

@@ -75,6 +75,7 @@ class Reason(StrEnum):
     INPUTS_LOST = "inputs_lost"
     STREAM_SILENT = "stream_silent"
     UNFAMILIAR = "unfamiliar"
+    RECOVERING = "recovering"
     LAB_OVERDUE = "lab_overdue"
     LAB_SUSPECT = "lab_suspect"
     LAB_DISAGREES = "lab_disagrees"

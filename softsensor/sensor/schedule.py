@@ -9,6 +9,7 @@ from softsensor.sensor.evidence import FEWEST
 from softsensor.sensor.memory import Memory
 from softsensor.sensor.model import Model, lab_columns
 from softsensor.sensor.retraining import RetrainRequest
+from softsensor.sensor.running import excluded
 from softsensor.sensor.tuning import Window
 
 HELD_OUT = 20
@@ -97,8 +98,7 @@ class Schedule:
         history = memory.history
         change = self.changed_at if (self.changed_at or -inf) > sampled.min() else None
         used = history.usable & (history.times >= sampled.min())
-        for start, end in settings.excluded:
-            used &= (history.times < start) | (history.times > end)
+        used &= ~excluded(history.times, settings)
         return RetrainRequest(
             settings=settings,
             seed=int(np.random.SeedSequence([settings.seed, self.requests]).generate_state(1)[0]),
