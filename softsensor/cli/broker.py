@@ -17,8 +17,7 @@ def broker() -> None:
         click.echo(
             f"Listening on {running.address}. Put this in the configuration:\n\n"
             "kafka:\n"
-            f'  brokers: ["{running.address}"]\n'
-            f"  client: {{api_version: {list(running.client['api_version'])}}}\n\n"
+            f'  brokers: ["{running.address}"]\n\n'
             "Then, each in a terminal of its own:\n\n"
             "softsensor serve CONFIG\n"
             f"softsensor publish CONFIG DATA --broker {running.address}"

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import ray
@@ -42,11 +43,12 @@ class Evaluator:
 
     def __init__(self) -> None:
         self._objectives: dict[int, Callable[[Any], Any]] = {}
+        import_module("scipy.linalg")  # a limit reaches only the libraries that are loaded
+        threadpool_limits(1, "blas")
 
     def evaluate(self, key: int, task: Any, objective: Callable[[Any], Any] | None) -> Any:
         if objective is not None:
             self._objectives[key] = objective
-            threadpool_limits(1, "blas")  # only now are the objective's libraries loaded
         return self._objectives[key](task)
 
     def forget(self, key: int) -> None:

@@ -8,6 +8,7 @@ import yaml
 from kafka.errors import KafkaError
 
 from scripts.faulty_broker import FaultyBroker
+from softsensor.demo.broker import CLIENT
 from softsensor.errors import SoftSensorError
 from tests.brokers import new_topic, open_broker, producer, read_topic
 
@@ -29,9 +30,8 @@ def test_the_command_prints_settings_that_work_and_stops_on_sigterm():
     command = [sys.executable, "-m", "softsensor", "broker"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            kafka = yaml.safe_load("".join([process.stdout.readline() for _ in range(5)][2:]))
-            client = {"api_version": tuple(kafka["kafka"]["client"]["api_version"])}
-            broker = SimpleNamespace(address=kafka["kafka"]["brokers"][0], client=client)
+            kafka = yaml.safe_load("".join([process.stdout.readline() for _ in range(4)][2:]))
+            broker = SimpleNamespace(address=kafka["kafka"]["brokers"][0], client=CLIENT)
             with producer(broker) as sender:
                 sender.send("new", b"hello")
             assert broker.address.startswith("127.0.0.1:")

@@ -1,0 +1,98 @@
+"""`softsensor publish`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from softsensor.cli import options
+from softsensor.cli.options import print_notes, progress_bar, say
+from softsensor.errors import SoftSensorError
+
+if TYPE_CHECKING:
+    from softsensor.formats.config import SensorConfig
+    from softsensor.formats.plant_data import PlantData
+
+
+@click.command()
+@options.config_argument
+@options.data_argument
+@click.option("--broker", required=True, metavar="HOST:PORT", help="Never taken from CONFIG.")
+@click.option(
+    "--speed",
+    type=click.FloatRange(0.01),
+    metavar="TIMES",
+    help="How much faster than the plant to play.  [default: as fast as possible]",
+)
+@click.option("--labs", type=options.EXISTING_FILE, help="Lab results, if they are not in DATA.")
+@click.option("--sensor", metavar="NAME", help="Play only this sensor's tags and lab results.")
+@options.file_option
+def publish(
+    config_file: Path,
+    data: Path,
+    broker: str,
+    speed: float | None,
+    labs: Path | None,
+    sensor: str | None,
+    file_options: tuple[str, ...],
+) -> None:
+    """Play a file into the configured topics, as the plant would send it.
+
+    Lab results are sent when they were reported, or `lab_delay` after they were sampled.
+    """
+    from contextlib import closing
+    from threading import Event
+
+    from softsensor.demo.player import Player, at_speed, messages
+    from softsensor.formats.config import load_config
+
+    config = load_config(config_file)
+    names = [config.choose(sensor)] if sensor else config.sensors
+    sensors = {name: config.sensors[name] for name in names}
+    with closing(Player(broker, sensors, lambda note: print_notes([note]))) as player:
+        found = [_read(each, data, labs, file_options) for each in sensors.values()]
+        plants, starts = [plant for plant, _ in found], [start for _, start in found]
+        feed = messages(list(zip(sensors.values(), plants, strict=True)))
+        first = min(plant.rows.times[0] for plant in plants)
+        span = max(plant.rows.times[-1] for plant in plants) - first or 1
+        pace = at_speed(speed or float("inf"), min(starts))
+        with progress_bar(f"Playing {data.name}") as progress:
+            player.play(feed, pace, Event(), lambda time: progress(min((time - first) / span, 1)))
+    sent = ", ".join(f"{count:,} to {topic}" for topic, count in player.sent.items())
+    say(f"Messages sent: {sent or 'none'}.")
+
+
+def _read(
+    sensor: SensorConfig, path: Path, labs: Path | None, file_options: tuple[str, ...]
+) -> tuple[PlantData, float]:
+    """What the file holds for a sensor, and the time from which that is news to it."""
+    from softsensor.cli.file_work import read
+    from softsensor.formats.plant_data import read_plant_data
+
+    settings, known = sensor.settings, float("-inf")
+    if sensor.history and sensor.history.exists():
+        history = read_plant_data(sensor.history, settings, sensor.file, sensor.labs)
+        settings, known = history.settings, history.rows.times[-1]
+        labs = labs or (sensor.labs if sensor.history.samefile(path) else None)
+    try:
+        data = read(path, settings, sensor.file, file_options, labs, bool(sensor.topics.labs))
+    except SoftSensorError as error:
+        if labs:
+            raise
+        data = read(path, settings, sensor.file, file_options, need_target=False)
+        print_notes([f"No lab results are sent: {error}"])
+    if not data.timed:
+        raise SoftSensorError(f"{path} has no times; set the sensor's `period` to space its rows")
+
+    notes = []
+    if covered := int((data.rows.times <= known).sum()):
+        notes.append(
+            f"`serve` will skip {covered:,} of these {len(data.rows):,} rows, since its history "
+            "covers them. For an estimate of every row, play later rows or leave `history` out."
+        )
+    if data.labs and not data.reported and settings.lab_delay is None:
+        notes.append("Lab results are sent as they are sampled, which flatters; set `lab_delay`.")
+    print_notes(notes)
+    return data, max(known, data.rows.times[0])

@@ -1,0 +1,184 @@
+"""Plant data, played into Kafka as the plant would have sent it."""
+
+import heapq
+import math
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+import pandas as pd
+from kafka import TopicPartition
+from kafka.errors import KafkaError
+
+from softsensor.demo.broker import PARTITION_BYTES
+from softsensor.errors import SoftSensorError
+from softsensor.formats.config import Kafka, SensorConfig
+from softsensor.formats.encoding import lab_message, reading_messages
+from softsensor.formats.message_format import MessageFormat
+from softsensor.formats.plant_data import PlantData
+from softsensor.sensor.records import Rows
+from softsensor.service.clients import group_id, open_admin, open_producer, reach
+
+PATIENCE = 30
+"""Seconds that the broker may take to acknowledge a message."""
+Pace = Callable[[float], float]
+"""The wall time at which to send what the plant sent at some time."""
+
+_BATCH_BYTES = 2**18
+
+
+class Message(NamedTuple):
+    time: float  # when the plant sends it
+    topic: str
+    key: bytes | None
+    value: bytes
+
+    @property
+    def size(self) -> int:
+        """The most that it takes in a partition, where a batch of its own costs up to 80 bytes."""
+        return len(self.key or b"") + len(self.value) + 80
+
+
+def messages(sensors: Sequence[tuple[SensorConfig, PlantData]]) -> Iterator[Message]:
+    """Readings at their times, and lab results when they were reported. Shared ones go once."""
+    labs = dict.fromkeys(
+        Message(lab.known, topic, None, lab_message(lab, sensor.target, data.zoned))
+        for sensor, data in sensors
+        for topic in sensor.topics.labs[:1]
+        for lab in data.labs
+    )
+    shared: dict[tuple[str, MessageFormat], list[PlantData]] = defaultdict(list)
+    for sensor, data in sensors:
+        shared[sensor.topics.readings[0], sensor.format].append(data)
+    readings = (_readings(topic, layout, parts) for (topic, layout), parts in shared.items())
+    by_time = attrgetter("time")
+    return heapq.merge(sorted(labs, key=by_time), *readings, key=by_time)
+
+
+def _readings(topic: str, layout: MessageFormat, parts: list[PlantData]) -> Iterator[Message]:
+    """One row has the tags of every sensor, since each takes only the first row at a time."""
+    tags = {
+        tag: pd.Series(values, data.rows.times, copy=False)
+        for data in parts
+        for tag, values in zip(data.settings.columns, data.rows.values.T, strict=True)
+    }
+    table = pd.DataFrame(tags)
+    rows = Rows(table.index.to_numpy(), table.to_numpy())
+    for row, key, value in reading_messages(rows, list(tags), layout, parts[0].zoned):
+        yield Message(rows.times[row], topic, key, value)
+
+
+def at_speed(speed: float, start: float) -> Pace:
+    """A pace at which the plant's time `start` is now."""
+    now = time.time()
+    return lambda plant_time: now + (plant_time - start) / speed
+
+
+class Player:
+    """Writes to each topic's first partition, which keeps the messages in order at any speed.
+
+    It takes only topics from the configuration, so it never has a live plant's address or secrets.
+    """
+
+    def __init__(
+        self, address: str, sensors: Mapping[str, SensorConfig], say: Callable[[str], None]
+    ) -> None:
+        self.sent: Counter[str] = Counter()
+        """Messages that the broker has acknowledged, by topic."""
+        self._address, self._say = address, say
+        self._readers = {name: s.topics.readings + s.topics.labs for name, s in sensors.items()}
+        try:
+            kafka = Kafka(brokers=(address,), client={"max_block_ms": 10_000})
+        except ValueError:
+            raise SoftSensorError(f"--broker {address!r}: write it as HOST:PORT") from None
+        kafka, self._forgets = reach(kafka)
+        self._producer, self._admin = open_producer(kafka), open_admin(kafka)
+        self._logs: dict[str, _Log] = defaultdict(_Log)
+
+    def play(
+        self,
+        feed: Iterable[Message],
+        pace: Pace,
+        stop: threading.Event,
+        passed: Callable[[float], None] = lambda time: None,
+    ) -> None:
+        """Until the feed ends or `stop` is set. `passed` is told the plant's time."""
+        try:
+            for batch in _batches(feed, pace):
+                stop.wait(max(0, pace(batch[0].time) - time.time()))
+                while self._forgets and not stop.is_set() and self._is_full():
+                    stop.wait(0.2)
+                if stop.is_set():
+                    return
+                self._send(batch)
+                passed(batch[-1].time)
+        except KafkaError as error:
+            raise SoftSensorError(
+                f"the broker at {self._address} took {self.sent.total():,} messages, then failed "
+                f"({error}); check that it is running and has the topics"
+            ) from error
+
+    def _send(self, batch: list[Message]) -> None:
+        outcomes = [self._producer.send(m.topic, m.value, m.key, partition=0) for m in batch]
+        for message, outcome in zip(batch, outcomes, strict=True):
+            log = self._logs[message.topic]
+            log.end, log.largest = outcome.get(PATIENCE).offset + 1, max(log.largest, message.size)
+            self.sent[message.topic] += 1
+
+    def _is_full(self) -> bool:
+        """Whether the embedded broker might drop a message that some sensor has yet to read."""
+        for topic, log in self._logs.items():
+            if log.full:
+                readers = [name for name, topics in self._readers.items() if topic in topics]
+                log.read, slowest = min((self._committed(name, topic), name) for name in readers)
+                if log.full and not log.explained:
+                    log.explained = True
+                    self._say(
+                        f"The broker keeps only {PARTITION_BYTES >> 20} MiB of {topic}, so the "
+                        f"rest is sent as `softsensor serve` reads it for {slowest}."
+                    )
+        return any(log.full for log in self._logs.values())
+
+    def _committed(self, sensor: str, topic: str) -> int:
+        group, partition = group_id(sensor), TopicPartition(topic, 0)
+        offsets = self._admin.list_group_offsets({group: [partition]})[group]
+        return max(offsets[partition].offset, 0) if partition in offsets else 0
+
+    def close(self) -> None:
+        self._admin.close()
+        with suppress(KafkaError):  # only after a failure is anything left to send
+            self._producer.close(timeout=1)
+
+
+@dataclass
+class _Log:
+    """A partition, as far as the player knows it."""
+
+    read: int = 0
+    end: int = 0
+    largest: int = 0
+    explained: bool = False
+
+    @property
+    def full(self) -> bool:
+        return (self.end - self.read) * self.largest > PARTITION_BYTES - 2 * _BATCH_BYTES
+
+
+def _batches(feed: Iterable[Message], pace: Pace) -> Iterator[list[Message]]:
+    """Messages that are due together."""
+    batch: list[Message] = []
+    size, due = 0, -math.inf
+    for message in feed:
+        if size >= _BATCH_BYTES or pace(message.time) > due:
+            if batch:
+                yield batch
+            batch, size, due = [], 0, max(pace(message.time), time.time())
+        batch.append(message)
+        size += message.size
+    if batch:
+        yield batch

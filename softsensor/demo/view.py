@@ -1,0 +1,204 @@
+"""The demo on the screen: a live view in a terminal, and plain lines anywhere else."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.layout import Layout
+from rich.live import Live
+from rich.panel import Panel
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from softsensor.demo.chart import AXIS, Chart
+from softsensor.demo.story import DAY, Story
+
+TREND_SECONDS = 2.5 * DAY
+SIDE = 30
+ESTIMATE, BAND, LAB, HELD = "deep_sky_blue1", "grey23", "orange1", "grey58"
+COLOURS = {
+    "note": "default",
+    "ore": "orchid",
+    "drift": "indian_red1",
+    "model": "green3",
+    "warning": "indian_red1",
+    "good": "green3",
+    "uncertain": "gold1",
+    "bad": "indian_red1",
+}
+
+
+@contextmanager
+def open_view(story: Story, metrics: str) -> Iterator[Callable[[], None]]:
+    """Yields the function that brings the screen up to date."""
+    console = Console(markup=False, highlight=False)
+    if console.is_interactive:
+        screen = _Screen(story, metrics)
+        with Live(screen, console=console, screen=True, auto_refresh=False) as live:
+            yield live.refresh
+        if story.latest:  # the last frame stays, with room for what follows it
+            console.print(screen, height=max(console.height - 4, 20))
+    else:
+        console.out(f"A simulated blast furnace. Metrics are at http://{metrics}/metrics")
+        yield _Lines(story, console).print
+    console.out(_summary(story))
+
+
+def _summary(story: Story) -> str:
+    if not (story.health and story.errors):
+        return "The demo has stopped."
+    _, error, held = story.errors[-1]
+    return (
+        f"Error (RMSE) at its worst {max(ours for _, ours, _ in story.errors):.3f}, and at the end "
+        f"{error:.3f} with model {story.health.status.model}; holding the last lab value "
+        f"{held:.3f}.\nFor your own plant: softsensor init EXPORT --target NAME"
+    )
+
+
+def _clock(story: Story, time: float) -> str:
+    day, hour = divmod(int(time - story.start) // 3600, 24)
+    return f"day {day + 1:>2} {hour:02}:00"
+
+
+class _Lines:
+    """Each event, and the figures once a day."""
+
+    def __init__(self, story: Story, console: Console) -> None:
+        self._story, self._console, self._told, self._next = story, console, 0, story.start + DAY
+
+    def print(self) -> None:
+        story, events = self._story, self._story.events[self._told :]
+        self._told += len(events)
+        for event in events:
+            self._console.out(f"{_clock(story, event.time)}  {event.text}")
+        if story.now >= self._next and story.latest and story.estimates and story.errors:
+            self._next += DAY
+            _, estimate, lower, upper = story.estimates[-1]
+            self._console.out(
+                f"{_clock(story, story.now)}  silicon {estimate:.3f} ({lower:.3f} to {upper:.3f}), "
+                f"{story.latest['quality']}, model {story.latest['model']}, "
+                f"error {story.errors[-1][1]:.3f}"
+            )
+
+
+@dataclass
+class _Fitted:
+    """Draws a chart in the room that it is given, less a line for its marks."""
+
+    draw: Callable[[int, int], Chart]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.draw(options.max_width, (options.height or 1) - 1)
+
+
+class _Screen:
+    def __init__(self, story: Story, metrics: str) -> None:
+        self._story, self._metrics = story, metrics
+        self._spinner = Spinner("dots", "retraining on Ray", style=ESTIMATE)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        lines = 3 if (options.height or console.height) < 28 else 6
+        silicon = [("━ estimate", ESTIMATE), (" 90% interval ", f"on {BAND}"), ("● lab", LAB)]
+        error = [("━ sensor", ESTIMATE), ("━ last lab value", HELD)]
+        screen, upper, lower = Layout(), Layout(ratio=5), Layout(ratio=4)
+        upper.split_row(
+            Layout(_panel(_Fitted(self._trend), "Silicon, %", *silicon)),
+            Layout(_panel(self._now(), "Now"), size=SIDE),
+        )
+        lower.split_row(
+            Layout(_panel(_Fitted(self._error), "Error (RMSE)", *error)),
+            Layout(_panel(self._drift(), "Drift", ("1 = alarm", "dim")), size=SIDE),
+        )
+        events = _panel(self._events(lines), "Events", (f"http://{self._metrics}/metrics", "dim"))
+        screen.split_column(
+            Layout(self._header(), size=1), upper, lower, Layout(events, size=lines + 2)
+        )
+        yield screen
+
+    def _header(self) -> Table:
+        story, header = self._story, Table.grid(expand=True)
+        header.add_column(no_wrap=True)
+        header.add_column(justify="right", no_wrap=True)
+        left = (story.end - story.now) / story.speed
+        header.add_row(
+            Text.assemble((" softsensor ", "bold reverse"), " a simulated blast furnace"),
+            Text(f"{_clock(story, story.now)} · {left:.0f} s left · Ctrl-C stops ", "dim"),
+        )
+        return header
+
+    def _trend(self, width: int, height: int) -> Chart:
+        story = self._story
+        # Moving by whole characters keeps what is already drawn steady.
+        step = TREND_SECONDS / max(width - AXIS, 1)
+        end = max(np.ceil(story.now / step) * step, story.start + TREND_SECONDS)
+        chart = Chart(width, height, (end - TREND_SECONDS, end), (0.2, 0.8))
+        times, estimates, lower, upper = np.reshape(story.estimates, (-1, 4)).T
+        chart.band(times, lower, upper, BAND)
+        chart.line(times, estimates, ESTIMATE)
+        sampled, values = np.reshape(story.labs, (-1, 2)).T
+        chart.points(sampled, values, LAB)
+        return self._marked(chart)
+
+    def _error(self, width: int, height: int) -> Chart:
+        story = self._story
+        times, ours, held = np.reshape(story.errors, (-1, 3)).T
+        top = np.max([*ours, *held, 0.08])
+        chart = Chart(width, height, (story.start, story.end), (0, 1.05 * top))
+        chart.line(times, held, HELD)
+        chart.line(times, ours, ESTIMATE)
+        return self._marked(chart)
+
+    def _marked(self, chart: Chart) -> Chart:
+        for event in self._story.events:
+            if event.mark:
+                chart.mark(event.time, event.mark, COLOURS[event.kind])
+        return chart
+
+    def _now(self) -> RenderableType:
+        story = self._story
+        if not (story.latest and story.health and story.estimates):
+            return Group(Text("Training the first model"), ProgressBar(1, story.trained))
+        _, estimate, lower, upper = story.estimates[-1]
+        status, quality, grid = story.health.status, story.latest["quality"], _grid()
+        grid.add_row("estimate", Text(f"{estimate:.3f} ± {(upper - lower) / 2:.3f}", ESTIMATE))
+        grid.add_row("last lab", Text(_number(status.last_lab), LAB))
+        grid.add_row("error", _number(status.rmse))
+        grid.add_row("model", str(story.latest["model"]))
+        grid.add_row("quality", Text(quality, f"bold {COLOURS[quality]}"))
+        reasons = Text("\n".join(story.latest["reasons"]), COLOURS[quality], no_wrap=True)
+        return Group(grid, self._spinner if story.health.retraining else Text(), reasons)
+
+    def _drift(self) -> Table:
+        grid = _grid()
+        scores = sorted(self._story.drift.items(), key=lambda item: item[0] != "lab errors")
+        for name, score in scores:
+            colour = COLOURS["drift" if score >= 1 else "good"]
+            bar = ProgressBar(1, score, 7, complete_style=colour, finished_style=colour)
+            grid.add_row(name, bar, Text(f"{score:3.1f}", colour))
+        return grid
+
+    def _events(self, lines: int) -> Table:
+        grid = _grid()
+        for event in self._story.events[-lines:]:
+            grid.add_row(_clock(self._story, event.time), Text(event.text, COLOURS[event.kind]))
+        return grid
+
+
+def _panel(content: RenderableType, title: str, *legend: tuple[str, str]) -> Panel:
+    heading = Text("  ").join([Text(title, "bold"), *(Text(*entry) for entry in legend)])
+    return Panel(content, title=heading, title_align="left", border_style="grey42")
+
+
+def _grid() -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(no_wrap=True)
+    return grid
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
