@@ -132,7 +132,6 @@ def screen(
     state: InputState,
     settings: SensorSettings,
     off: Collection[str] = (),
-    importance: Floats | None = None,
     influence: Influence | None = None,
 ) -> Screened:
     """Checks and fills `rows`, and moves `state` past them. Tags in `off` are never used."""
@@ -169,7 +168,7 @@ def screen(
             )
     if switched_off:
         faults[:, switched_off] = Fault.OFF
-    lost = _lost(faults, familiarity, influence.importance if influence else importance)
+    lost = _lost(faults, familiarity, influence)
     return Screened(values, faults, unfamiliar, recovering, down, lost)
 
 
@@ -248,7 +247,7 @@ def _fill(
     return values
 
 
-def _lost(faults: Codes, familiarity: Familiarity | None, importance: Floats | None) -> Bools:
+def _lost(faults: Codes, familiarity: Familiarity | None, influence: Influence | None) -> Bools:
     """Whether over half of the inputs are gone, counting half by number and half by importance.
 
     One tag alone is never too much unless it is the only one, and a spike is bridged.
@@ -260,8 +259,8 @@ def _lost(faults: Codes, familiarity: Familiarity | None, importance: Floats | N
     if familiarity and familiarity.known.any():
         counted = familiarity.known
     shares = counted / counted.sum()
-    if importance is not None and (total := importance[counted].sum()) > 0:
-        shares = (shares + counted * importance / total) / 2
+    if influence and (total := influence.importance[counted].sum()) > 0:
+        shares = (shares + counted * influence.importance / total) / 2
     several = (gone & counted).sum(axis=1) >= min(2, counted.sum())
     lost: Bools = several & (gone @ shares > 0.5 + 1e-9)
     return lost
