@@ -249,10 +249,11 @@ def sensor():
         ),
         trend(
             "Model version",
-            "The champion, and when a retraining ran.",
+            "The champion. The other lines are 1 while a retraining runs, or the sensor is frozen.",
             {
                 "version": f"softsensor_model_version{ONE}",
                 "retraining": f"softsensor_retraining{ONE}",
+                "frozen": f"softsensor_model_frozen{ONE}",
             },
             span=8,
         ).line_interpolation(STEPS).decimals(0),

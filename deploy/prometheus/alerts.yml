@@ -146,3 +146,11 @@ groups:
         annotations:
           summary: "The latest retraining of {{ $labels.sensor }} failed"
           runbook_url: docs/operations.md#softsensorretrainingfailing
+
+      - alert: SoftSensorModelWaiting
+        expr: softsensor_model_waiting_version and softsensor:operating
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A better model of {{ $labels.sensor }} waits for approval"
+          runbook_url: docs/operations.md#softsensormodelwaiting

@@ -155,6 +155,7 @@ tests:
       - &residual_drift_score {series: 'softsensor_residual_drift_score{sensor="a"}', values: 1x150 0.9x9}
       - &lab_overdue {series: 'softsensor_lab_overdue{sensor="a"}', values: 1x150 0x9}
       - &retrain_failing {series: 'softsensor_retrain_failing{sensor="a"}', values: 1x150 0x9}
+      - &waiting {series: 'softsensor_model_waiting_version{sensor="a"}', values: 2x150 stale}
       - &stream_silent {series: 'softsensor_stream_silent{sensor="a"}', values: 0x160}
       - &wind {series: 'softsensor_drift_score{sensor="a", tag="wind"}', values: 1x150 0.9x9}
       - &coal {series: 'softsensor_drift_score{sensor="a", tag="coal"}', values: 0.9x160}
@@ -235,6 +236,14 @@ tests:
               runbook_url: docs/operations.md#softsensorretrainingfailing
       - {alertname: SoftSensorRetrainingFailing, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorRetrainingFailing, eval_time: 160m, exp_alerts: []}
+      - alertname: SoftSensorModelWaiting
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: {severity: warning, sensor: a}
+            exp_annotations:
+              summary: A better model of a waits for approval
+              runbook_url: docs/operations.md#softsensormodelwaiting
+      - {alertname: SoftSensorModelWaiting, eval_time: 160m, exp_alerts: []}
 
   - name: With the same figures, a plant that is down on purpose raises nothing
     interval: 1m
@@ -250,6 +259,7 @@ tests:
       - *residual_drift_score
       - *lab_overdue
       - *retrain_failing
+      - *waiting
       - *stream_silent
       - *wind
       - *coal

@@ -10,7 +10,7 @@ import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from itertools import accumulate
 from math import inf, isfinite
@@ -54,26 +54,25 @@ def _age(status: Status, since: float | None) -> float | None:
     return None if status.time is None or since is None else max(status.time - since, 0.0)
 
 
-def _reasons(sensor: SensorHealth) -> dict[tuple[str, ...], float]:
-    standing = [Reason.STREAM_SILENT] if sensor.silent else sensor.status.reasons
+def _current(sensor: SensorHealth, broker_up: bool) -> SensorHealth:
+    """While no estimates flow, the last one no longer stands."""
+    if broker_up and not sensor.silent:
+        return sensor
+    reasons = (Reason.STREAM_SILENT,) if sensor.silent else ()
+    status = replace(sensor.status, estimate=None, lower=None, upper=None, reasons=reasons)
+    return replace(sensor, status=replace(status, quality=Quality.BAD if reasons else None))
+
+
+def _reasons(status: Status) -> dict[tuple[str, ...], float]:
     values: dict[tuple[str, ...], float] = {(reason, ""): 0 for reason in Reason}
-    return values | {reason.partition(":")[::2]: 1 for reason in standing}
+    return values | {reason.partition(":")[::2]: 1 for reason in status.reasons}
 
 
 _GAUGES: dict[str, tuple[str, Callable[[SensorHealth], float | None]]] = {
-    "estimate": ("The latest estimate.", lambda s: None if s.silent else s.status.estimate),
-    "estimate_lower": (
-        "The lower end of its 90% interval.",
-        lambda s: None if s.silent else s.status.lower,
-    ),
-    "estimate_upper": (
-        "The upper end of its 90% interval.",
-        lambda s: None if s.silent else s.status.upper,
-    ),
-    "quality": (
-        "0 good, 1 uncertain, 2 bad.",
-        lambda s: Quality.BAD if s.silent else s.status.quality,
-    ),
+    "estimate": ("The latest estimate.", lambda s: s.status.estimate),
+    "estimate_lower": ("The lower end of its 90% interval.", lambda s: s.status.lower),
+    "estimate_upper": ("The upper end of its 90% interval.", lambda s: s.status.upper),
+    "quality": ("0 good, 1 uncertain, 2 bad.", lambda s: s.status.quality),
     "plant_running": ("1 if the plant was up in the latest row.", lambda s: s.status.running),
     "stream_silent": ("1 while no readings arrive.", lambda s: s.silent),
     "row_timestamp_seconds": ("The time of the latest row.", lambda s: s.status.time),
@@ -161,7 +160,7 @@ def _counters(sensors: dict[str, SensorHealth]) -> Iterator[Metric]:
 
 
 def _gauges(health: Health) -> Iterator[Metric]:
-    named = health.sensors.items()
+    named = [(n, _current(s, health.broker_up)) for n, s in health.sensors.items()]
     for name, (meaning, read) in _GAUGES.items():
         yield _family(GaugeMetricFamily, name, meaning, {(n,): read(s) for n, s in named})
     for name, meaning, up in (
@@ -180,7 +179,7 @@ def _gauges(health: Health) -> Iterator[Metric]:
         GaugeMetricFamily,
         "reason",
         "1 for each reason why the latest estimate is not good.",
-        {(n, *key): value for n, s in named for key, value in _reasons(s).items()},
+        {(n, *key): value for n, s in named for key, value in _reasons(s.status).items()},
         "reason",
         "tag",
     )

@@ -71,6 +71,13 @@ def test_a_silent_stream_has_no_estimate(metrics):
     assert found["reason", "stream_silent", ""] == 1
 
 
+def test_nor_has_a_scorer_that_is_cut_off_from_kafka(metrics):
+    known = scrape(metrics, status=STATUS)
+    metrics.publish(replace(health(), broker_up=False))
+    gone = known.keys() - scrape(metrics).keys()
+    assert gone == {"estimate", "estimate_lower", "estimate_upper", "quality"}
+
+
 def test_any_tag_name_stays_a_label_and_promtool_agrees(metrics):
     tag = '[default]炉顶:"TI\\101"}\nsoftsensor_estimate 9'
     status = replace(STATUS, drift={tag: 2.0}, reasons=(f"frozen:{tag}",), waiting=3)
