@@ -147,8 +147,9 @@ def _sudden(
         found[at] = (jump > limit) & (near < PERSISTENCE) & (far >= PERSISTENCE)
     if familiarity:
         shared = familiarity.shares(np.nan_to_num(moves[-PERSISTENCE]))
+        returned = familiarity.outside(past[-PERSISTENCE]) & ~familiarity.outside(now)
         doubtful[at] &= ~shared
-        spike[at] &= ~shared
+        spike[at] &= ~(shared | returned)
     # A step is confirmed when the tag is still far from all the rows before its jump.
     step = jumps[at + _BEFORE]
     lasted = distance[: _BEFORE + 1].min(axis=0) > step / 2

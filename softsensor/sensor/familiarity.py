@@ -30,6 +30,9 @@ class Familiarity:
     def standardise(self, values: Floats) -> Floats:
         return (values - self.mean) / self.scale * self.known
 
+    def outside(self, values: Floats) -> Bools:
+        return (values < self.low) | (values > self.high)
+
     def shares(self, moves: Floats) -> Bools:
         """Whether the other tags' moves account for at least half of each tag's."""
         z = moves / self.scale * self.known
@@ -43,7 +46,7 @@ class Familiarity:
         A tag's part in T² and SPE is how far they would fall if it alone were put right, which
         spreads less blame to its neighbours than its plain contribution does.
         """
-        blamed = ((values < self.low) | (values > self.high)) & measured
+        blamed = self.outside(values) & measured
         scores = self.standardise(values) @ self.axes
         odd = (scores**2 @ self.weights > 1).any(axis=1)
         if odd.any():

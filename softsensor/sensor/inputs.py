@@ -154,7 +154,7 @@ def screen(
         read, good, faults[part] = checked.values, checked.faults == 0, checked.faults
         if familiarity and not up.all():
             # The model's lags reach back into a stop, whose readings it was never trained on.
-            good &= up[:, None] | ((read >= familiarity.low) & (read <= familiarity.high))
+            good &= up[:, None] | ~familiarity.outside(read)
         values[part] = _fill(chunk.times, read, good, profile, bounds, state)
         if up.any():
             state.means.add(chunk.times[up], read[up], good[up], checked.steps[up])

@@ -161,6 +161,9 @@ def _flat(
         return np.inf, values[:0]  # a setpoint
     usual = np.quantile(lasted, 0.99, method="lower")
     limit = max(_FLAT_FACTOR * usual, MIN_FLAT_PERIODS * period)
+    habit = np.partition(lasted, -_RECURRING)[-_RECURRING]
+    if habit <= 3 * limit:  # longer pauses, even if they recur, are taken for faults
+        limit = max(limit, 2 * habit)
     long = lasted > limit
     levels, visits = np.unique(values[long], return_counts=True)
     rests = levels[visits >= _RECURRING]

@@ -183,7 +183,7 @@ def test_a_spike_is_bridged_and_the_return_is_believed(length):
 
 def test_a_step_is_accepted_once_it_persists():
     values = tags()
-    values[4000:, 1] += 8
+    values[4000:4500, 1] += 12  # the way back to its familiar range needs no proof
     result = screened(values)
     assert np.flatnonzero(result.faults.any(axis=1)).tolist() == [4000, 4001, 4002]
     np.testing.assert_array_equal(result.values[4003:], values[4003:])
