@@ -4,9 +4,11 @@ A genome has a switch and a scale for each input, log₂ C, and the number of a 
 Evolving these is far more effective than evolving the layer's raw weights.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.models.elm import ACTIVATIONS, Layer, random_layer
@@ -18,10 +20,11 @@ from softsensor.search.workers import Progress, Workers
 _LAYERS = 16
 _INPUT_COST = 2.0  # in held-out rows' worth of squared error, as in Akaike's criterion
 _LOG_SCALE = (-4.0, 2.5)
-_LOG_C = (-8.0, 12.0)
-_TASK_VALUES = 400_000  # node values in one task: few enough for the cache
+_LOG_C = (-8.0, 11.0)
+_TASK_VALUES = 1_000_000  # node values in one task. Fewer are not worth handing over
+_CACHED_VALUES = 100_000  # node values worked on at once
 # Times the best MSE. Beyond the first a member gets no weight. Beyond the second a candidate's
-# diversity does not count, or most of the population would be spent on being different by being bad.
+# diversity does not count, or most of the population would be different by being bad.
 _WORST, _WORST_DIVERSE = 2.0, 1.1
 
 
@@ -57,16 +60,17 @@ def evolve(
     genome = _Genome([random_layer(inputs, hidden, activation, rng) for _ in range(_LAYERS)])
     search = NSDE(*genome.box, rng, population=population, start=genome.guesses(x, y))
     values = population * hidden * (len(x) + len(x_val))
-    tasks = min(2 * -(-values // (2 * _TASK_VALUES)), population)
+    tasks = 1 if values <= _TASK_VALUES else min(2 * -(-values // (2 * _TASK_VALUES)), population)
     errors = np.empty((0, len(y_val)))
-    with workers.share(_HeldOutErrors(genome, x, y, x_val, y_val)) as evaluate:
+    objective = _HeldOutErrors(genome, x, y, x_val, y_val)
+    with workers.share(objective) as evaluate:
         for generation in range(generations + 1):
             trials = search.ask()
             errors = np.concatenate([errors, *evaluate(np.array_split(trials, tasks))])
             # An input must earn its place, or some would stay on for fitting held-out noise.
             used = genome.switches(np.concatenate([search.points, trials])).sum(axis=1)
-            charge = np.sqrt(1 + _INPUT_COST * used / len(y_val))
-            errors = errors[search.tell(_objectives(errors * charge[:, None]))]
+            charge = 1 + _INPUT_COST * used / len(y_val)
+            errors = errors[search.tell(_objectives(errors, charge))]
             if progress:
                 progress((generation + 1) / (generations + 1))
 
@@ -75,10 +79,10 @@ def evolve(
     picked = _choose(errors, numbers, members, accuracy_share)
     front = np.flatnonzero(numbers == 0)
     front = front[np.argsort(scores[front, 0], kind="stable")]
-    layers, c = genome.decode(search.points[picked])
+    layers, _ = genome.decode(search.points[picked])
     return Ensemble(
         layers=[Layer(w[:, :-1].T.copy(), w[:, -1].copy(), activation) for w in layers],
-        c=c,
+        c=objective.fit(search.points[picked])[1],
         weights=member_weights(errors[picked], accuracy_share),
         front=np.abs(scores[front]),
         chosen=np.flatnonzero(np.isin(front, picked)),
@@ -91,27 +95,31 @@ def member_weights(errors: Floats, accuracy_share: float = 0.7) -> Floats:
     Each is `accuracy_share` of the member's share of 1/MSE, plus the rest of its share of
     diversity. A member above twice the best MSE gets none.
     """
-    mse, diversity, fit = _scores(errors, _WORST)
-    accuracy = fit / np.maximum(mse, 1e-200)
+    mse = _mean_squares(errors)
+    fit = mse <= _WORST * mse.min()
+    accuracy, diversity = fit / np.maximum(mse, 1e-200), _diversity(errors, fit)
     unlike = diversity if diversity.any() else accuracy
     weights: Floats = accuracy_share * accuracy / accuracy.sum()
     return weights + (1 - accuracy_share) * unlike / float(unlike.sum())
 
 
-def _scores(errors: Floats, worst: float) -> tuple[Floats, Floats, Bools]:
-    """Each member's MSE, its mean squared difference from the fit others, and whether it is fit."""
-    mse = np.einsum("ij,ij->i", errors, errors) / errors.shape[1]
-    fit = mse <= worst * mse.min()
-    apart = errors[fit] - errors[fit].mean(axis=0)
-    spread = np.einsum("ij,ij->i", apart, apart) / errors.shape[1]
-    diversity = np.zeros(len(errors))
+def _mean_squares(rows: Floats) -> Floats:
+    squares: Floats = np.vecdot(rows, rows) / rows.shape[1]
+    return squares
+
+
+def _diversity(errors: Floats, fit: Bools) -> Floats:
+    """Each fit member's mean squared difference from the other fit ones, and 0 for the rest."""
+    apart = errors[fit]
+    apart -= apart.mean(axis=0)
+    spread, diversity = _mean_squares(apart), np.zeros(len(errors))
     diversity[fit] = (len(spread) * spread + spread.sum()) / max(len(spread) - 1, 1)
-    return mse, diversity, fit
+    return diversity
 
 
-def _objectives(errors: Floats) -> Floats:
-    mse, diversity, _ = _scores(errors, _WORST_DIVERSE)
-    return np.column_stack([mse, -diversity])
+def _objectives(errors: Floats, charge: Floats | float = 1.0) -> Floats:
+    mse = _mean_squares(errors) * charge
+    return np.column_stack([mse, -_diversity(errors, mse <= _WORST_DIVERSE * mse.min())])
 
 
 def _choose(errors: Floats, numbers: Ints, members: int, accuracy_share: float) -> list[int]:
@@ -167,25 +175,51 @@ class _Genome:
 
 
 class _HeldOutErrors:
-    """Fits a batch of genomes at once, in float32, and gives their errors, (count, held-out rows)."""
+    """Fits a batch of genomes at once, in float32. Gives their errors, (count, held-out rows)."""
 
     def __init__(self, genome: _Genome, x: Floats, y: Floats, x_val: Floats, y_val: Floats) -> None:
         self.genome = genome
-        rows = np.concatenate([x, x_val])
-        self.columns = np.vstack([rows.T, np.ones(len(rows))]).astype(np.float32, order="C")
-        self.y = (y - y.mean()).astype(np.float32)
-        self.y_val = (y_val - y.mean()).astype(np.float32)
+        self.fitted, self.held_out = (
+            np.vstack([rows.T, np.ones(len(rows))]).astype(np.float32, order="C")
+            for rows in (x, x_val)
+        )
+        self.ones, self.y = np.array([np.ones(len(y)), y - y.mean()], np.float32)
+        self.y_val = y_val - y.mean()
 
-    def __call__(self, genes: Floats) -> Matrix:
+    def __call__(self, genes: Floats) -> Floats:
+        return self.fit(genes)[0]
+
+    def fit(self, genes: Floats) -> tuple[Floats, Floats]:
+        """The errors, and each C that was really used, which rounding may have limited."""
         layers, c = self.genome.decode(genes)
-        rows, hidden = len(self.y), layers.shape[1]
-        nodes = ACTIVATIONS[self.genome.activation](layers.astype(np.float32) @ self.columns)
-        fitted, held_out = nodes[..., :rows], nodes[..., rows:]
-        nodes -= (fitted @ np.full(rows, 1 / rows, np.float32))[..., None]
-        gram = (fitted @ fitted.mT).astype(float)
-        # The floor keeps the ridge above the rounding in the products.
-        ridge = np.maximum(1 / c, 1e-7 * np.einsum("ijj->i", gram))
-        gram += ridge[:, None, None] * np.eye(hidden)
-        output = np.linalg.solve(gram, (fitted @ self.y)[..., None]).astype(np.float32)
-        errors: Matrix = (output.mT @ held_out)[:, 0] - self.y_val
-        return errors
+        activation, stretch = self.genome.activation, 1
+        if activation == "sigmoid":
+            # The same model in one pass over the nodes, since 2 sigmoid(z) = 1 + tanh(z/2).
+            activation, layers, stretch = "tanh", layers / 2, 4
+        single, (count, hidden, _) = layers.astype(np.float32), layers.shape
+
+        def nodes_on(columns: Matrix) -> Iterator[tuple[slice, Matrix]]:
+            step = max(_CACHED_VALUES // (hidden * columns.shape[1]), 1)
+            room = np.empty((step, hidden, columns.shape[1]), np.float32)
+            for start in range(0, count, step):
+                part = slice(start, start + step)
+                inner = np.matmul(single[part], columns, out=room[: count - start])
+                yield part, ACTIVATIONS[activation](inner)
+
+        products = np.empty((count, hidden, hidden), np.float32)
+        sums, moments = np.empty((2, count, hidden, 1))
+        for part, nodes in nodes_on(self.fitted):
+            np.matmul(nodes, nodes.mT, out=products[part])
+            sums[part, :, 0], moments[part, :, 0] = nodes @ self.ones, nodes @ self.y
+        means = sums / len(self.y)
+        gram = np.einsum("ij,ik->ijk", sums[..., 0], -means[..., 0])
+        gram += products
+        ridge = np.maximum(stretch / c, 1e-7 * np.einsum("ijj->i", products))
+        np.einsum("ijj->ij", gram)[:] += ridge[:, None]
+        # Twice as fast as NumPy's batched solve. One that fails leaves errors too large to survive.
+        systems = zip(gram.mT, moments, strict=True)
+        output = np.array([dposv(a, b, lower=True, overwrite_a=True)[1] for a, b in systems]).mT
+        errors: Floats = -(output @ means)[:, 0] - self.y_val
+        for part, nodes in nodes_on(self.held_out):
+            errors[part] += (output[part].astype(np.float32) @ nodes)[:, 0]
+        return errors, stretch / ridge

@@ -116,7 +116,7 @@ class _Tuned(_Regressor):
     ) -> Self:
         """Tune on X, (n, inputs), and y, (n,), then refit on them and the validation rows.
 
-        Without validation rows, some of X is held out: its latest rows, if it is a time series.
+        If validation rows are few or absent, some of X joins them: the latest, in a time series.
         """
         x, y = self._table(X, y, ensure_min_samples=2)
         rows, rng = len(y), self._generator()
@@ -131,8 +131,8 @@ class _Tuned(_Regressor):
         scaler = StandardScaler().fit(np.column_stack([x[training], y[training]]))
         self.x_mean_, self.y_mean_ = scaler.mean_[:-1], scaler.mean_[-1]
         self.x_scale_, self.y_scale_ = scaler.scale_[:-1], scaler.scale_[-1]
-        x, y = (x - self.x_mean_) / self.x_scale_, (y - self.y_mean_) / self.y_scale_
-        self._tune(x, y, split, rng, self.workers or InProcess())
+        x, target = (x - self.x_mean_) / self.x_scale_, (y - self.y_mean_) / self.y_scale_
+        self._tune(x, target, split, rng, self.workers or InProcess())
         return self
 
     def _predict(self, x: Floats) -> Floats:
@@ -248,4 +248,5 @@ class NSDEEnsemble(_Tuned):
         self.pareto_front_ = ensemble.front * self.y_scale_**2
 
     def _predict_scaled(self, x: Floats) -> Floats:
-        return self.weights_ @ np.array([member.predict(x) for member in self.members_])
+        estimates: Floats = self.weights_ @ [member.predict(x) for member in self.members_]
+        return estimates

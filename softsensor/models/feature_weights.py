@@ -10,22 +10,22 @@ from softsensor.models.kernels import rbf
 from softsensor.models.likelihood import distance_gradient, evidence
 from softsensor.search.workers import Workers
 
-_ONE_BLOCK, _BLOCK = 400, 800  # rows
-_PRIOR_SPREAD = 3.0  # of the logarithms of the inputs' γs, about their mean
-_LOG_GAMMA, _LOG_C, _LOG_NOISE = (-20.0, 8.0), (-8.0, 20.0), (-25.0, 2.0)  # natural logarithms
+_BLOCK = 1_200  # rows. Much smaller blocks miss an input's faint curvature
+_PRIOR_SPREAD = 3.0  # of the log γs about their mean
+_LOG_GAMMA, _LOG_C, _LOG_NOISE = (-20.0, 10.0), (-8.0, 20.0), (-25.0, 2.0)  # natural logarithms
 
 
-def refine_weights(
-    x: Floats, y: Floats, c: float, gamma: float, noise: float, workers: Workers
-) -> tuple[Floats, float]:
-    """Each input's own γ, and C, starting from a common γ and a noise variance.
+def refine_weights(x: Floats, y: Floats, gamma: float, workers: Workers) -> tuple[Floats, float]:
+    """Each input's own γ, and C, starting from a common γ. Both x and y are standardised.
 
-    x, (n, inputs), and y, (n,), are standardised. The likelihood is summed over blocks of rows.
-    That costs a fraction of the whole one, has nearly the same optimum, and makes even tasks.
+    Over many rows, the likelihood is summed over blocks of them. That costs a fraction of the
+    whole one, has nearly the same optimum, and makes even tasks.
     """
-    blocks = 1 if len(y) <= _ONE_BLOCK else 2 * -(-len(y) // (2 * _BLOCK))
-    bounds = np.array([_LOG_GAMMA] * x.shape[1] + [_LOG_C, _LOG_NOISE])
-    start = np.clip(np.log([*[gamma] * x.shape[1], c, noise + 1e-30]), *bounds.T)
+    inputs = x.shape[1]
+    blocks = 1 if len(y) <= _BLOCK else 2 * -(-len(y) // (2 * _BLOCK))
+    bounds = [_LOG_GAMMA] * inputs + [_LOG_C, _LOG_NOISE]
+    # An input that starts with a tiny γ acts as linear, and the gradient never leads it back.
+    start = np.log([max(gamma, 0.3 / inputs)] * inputs + [30.0, 0.03])
     with workers.share(_BlockLikelihood(x, y, blocks)) as evaluate:
 
         def loss(point: Floats) -> tuple[float, Floats]:
@@ -34,7 +34,7 @@ def refine_weights(
             total = (sum(values) + apart @ apart / 2) / len(y)
             return total, (np.sum(gradients, axis=0) + apart / _PRIOR_SPREAD) / len(y)
 
-        options = {"maxfun": 80, "ftol": 1e-4, "maxcor": 30}
+        options = {"maxfun": 60, "ftol": 2e-4, "maxcor": 30}
         best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     return np.exp(best[:-2]), float(np.exp(best[-2]))
 

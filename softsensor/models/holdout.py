@@ -22,15 +22,15 @@ class Holdout:
 def hold_out(
     count: int, given: int, share: float, series: bool, rng: np.random.Generator
 ) -> Holdout:
-    """Hold out the last `given` rows, or without any, that share of them all.
+    """Hold out the last `given` rows, and as many more as make up that share of them all.
 
     In a series it is the latest share, after a gap, since a row says much about its neighbours.
     """
     order = np.arange(count) if series else rng.permutation(count)
     if given:
         order = order[np.argsort(order >= count - given, kind="stable")]
-    held = given or max(round(share * count), 1)
-    gap = count // 50 if series and not given else 0
+    held = max(given, round(share * count), 1)
+    gap = count // 50 if series and held > given else 0
     parts = np.split(order, [count - held - gap, count - held])
     if count > SEARCH_ROWS:
         # A small part is kept whole, however large the other is.

@@ -17,8 +17,9 @@ from softsensor.search.workers import Workers
 
 _FIRST_BOX = np.array([[-5.0, -6.0], [10.0, 5.0]])  # log₂ C and log₂ γ: lower, upper
 _LOG_GAMMA = (-24.0, 14.0)
+_STRIDE = 2.0  # octaves between the γs that Aquila tries; refinement fills in
 _FOLDS = 5
-_FEW_ROWS = 500  # with no more held out, their verdict is noisy, so there are more finalists
+_FEW_ROWS = 150  # with no more held out, their verdict is noisy, so there are more finalists
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,7 @@ def tune_kelm(
         ranked = surface.refine()
     finalists = []
     if feature_weights and len(weights) > 1:
-        error, start = ranked[0]
-        gammas, c = refine_weights(
-            x[split.rows], y[split.rows], start.c, start.gamma, error**2, workers
-        )
+        gammas, c = refine_weights(x[split.rows], y[split.rows], ranked[0][1].gamma, workers)
         gamma, weights = float(gammas.mean()), np.sqrt(gammas / gammas.mean())
         finalists.append(Candidate(c, gamma, weights))
         with workers.share(path(weights)) as evaluate:
@@ -137,7 +135,7 @@ def _fly(surface: _Surface, rng: np.random.Generator, population: int, iteration
         iterations=iterations,
         start=usual,
         limits=(np.array([LOG_C[0], _LOG_GAMMA[0]]), np.array([LOG_C[-1], _LOG_GAMMA[1]])),
-        step=np.array([LOG_C_STEP, 1.0]),
+        step=np.array([LOG_C_STEP, _STRIDE]),
     )
     while not search.done:
         search.tell(surface(search.ask()))

@@ -53,4 +53,5 @@ def _errors(actual: ArrayLike, estimate: ArrayLike) -> Floats:
     a, b = np.asarray(actual, float), np.asarray(estimate, float)
     if a.shape != b.shape or not a.size:
         raise ValueError(f"need an estimate for each value, but got shapes {a.shape} and {b.shape}")
-    return np.abs(a - b)
+    errors: Floats = np.abs(a - b)
+    return errors

@@ -15,9 +15,12 @@ from softsensor.models.linalg import cholesky_solve, multiplier, ridge_factor
 
 LOG_C_STEP = 0.5
 LOG_C = np.arange(-15, 30 + LOG_C_STEP, LOG_C_STEP)
-_CHECKS = (12, 24, 40, 60, 80, 100, 128, 160, 200, 256)  # steps after which to look at the errors
+_CHECKS = (24, 56, 88, 120, 160, 200, 256)  # steps after which to look at the errors
 _RESIDUAL = 0.05  # of the held-out error. With less left unsolved, a solution counts as exact
-_LOOK_PAST = 6  # places in LOG_C beyond the best
+# The error can rise with C and then fall again. So the path goes well past the best C so far, and
+# on few rows, where it is cheap, to the end.
+_LOOK_PAST = 10  # places in LOG_C
+_FEW_ROWS = 500
 _RUNG = 4  # places in LOG_C between direct solves
 
 
@@ -35,12 +38,16 @@ class RidgePath:
         cross = rbf(self.x, self.x_val, 2.0**log_gamma)
         errors = self._by_lanczos(kernel, cross)
         # Nearly noiseless targets want a C so large that direct solves get there sooner.
-        while not _is_past_best(errors):
+        while not self._is_finished(errors):
             rung = min(_RUNG, len(LOG_C) - len(errors))
             factor = ridge_factor(kernel.copy(), 2.0 ** -LOG_C[len(errors) + rung - 1])
             error = self._rmse(cholesky_solve(factor, self.y) @ cross)
             errors = np.append(errors, np.linspace(errors[-1], error, rung + 1)[1:])
         return np.append(errors, np.full(len(LOG_C) - len(errors), np.inf))
+
+    def _is_finished(self, errors: Floats) -> bool:
+        past_best = len(self.y) > _FEW_ROWS and np.argmin(errors) + _LOOK_PAST < len(errors)
+        return bool(past_best or len(errors) == len(LOG_C))
 
     def _rmse(self, estimates: Floats) -> Floats:
         errors: Floats = np.sqrt(np.mean((estimates - self.y_val) ** 2, axis=-1))
@@ -68,7 +75,7 @@ class RidgePath:
                 residuals = beside[k - 1] * np.abs(solutions[:, -1]) / np.sqrt(rows)
                 solved = np.logical_and.accumulate(residuals <= _RESIDUAL * errors)
                 errors = errors[: max(solved.sum(), 1)]
-                if spent or _is_past_best(errors):
+                if spent or self._is_finished(errors):
                     break
             np.divide(v, beside[k - 1], out=basis[k])
         return errors
@@ -83,7 +90,3 @@ def _shifted_solves(diagonal: Floats, beside: Floats) -> Floats:
     first[:, 0] = 1
     solved: Floats = solve_banded((1, 1), bands.reshape(3, -1), first.ravel(), check_finite=False)
     return solved.reshape(first.shape)
-
-
-def _is_past_best(errors: Floats) -> bool:
-    return bool(len(errors) == len(LOG_C) or np.argmin(errors) + _LOOK_PAST < len(errors))

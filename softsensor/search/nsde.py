@@ -10,7 +10,7 @@ MIN_POPULATION = 4  # a parent and its three partners
 
 
 class NSDE:
-    """Minimises several objectives in a box. For each generation: `ask`, then `tell`.
+    """Minimises two objectives in a box. For each generation: `ask`, then `tell`.
 
     The first generation is spread over the box and includes the rows of `start`.
     """
@@ -47,8 +47,8 @@ class NSDE:
         the pool. Returns the positions in the pool of those that are now the parents.
         """
         pool = np.concatenate([self.points, self._asked])
-        if len(objectives) != len(pool):
-            raise ValueError(f"give objectives for all {len(pool)} parents and trials")
+        if objectives.shape != (len(pool), 2):
+            raise ValueError(f"give two objectives for each of the {len(pool)} parents and trials")
         kept = select(objectives, len(self._asked))
         self.points = pool[kept]
         return kept

@@ -1,4 +1,6 @@
-"""Non-dominated sorting and crowding (Deb et al., 2002). Objectives are (n, aims), to minimise."""
+"""Non-dominated sorting and crowding (Deb et al., 2002). Objectives are (n, 2), to minimise."""
+
+from bisect import bisect_left
 
 import numpy as np
 
@@ -7,14 +9,14 @@ from softsensor.arrays import Floats, Ints
 
 def front_numbers(objectives: Floats) -> Ints:
     """0 for each point that none dominates, 1 for those that only these dominate, and so on."""
-    no_worse = np.logical_and.reduce([aim[:, None] <= aim for aim in objectives.T])
-    dominates = no_worse & ~no_worse.T
-    dominators = dominates.sum(axis=0)
-    numbers = np.full(len(objectives), -1)
-    while (front := (dominators == 0) & (numbers < 0)).any():
-        numbers[front] = numbers.max() + 1
-        dominators -= dominates[front].sum(axis=0)
-    return numbers
+    numbers = [0] * len(objectives)
+    # Taken by rising first aim, a point is dominated by a front only if by its latest member.
+    latest: list[list[float]] = []
+    points = objectives[:, ::-1].tolist()
+    for index in np.lexsort(objectives.T[::-1]).tolist():
+        numbers[index] = front = bisect_left(latest, points[index])
+        latest[front : front + 1] = [points[index]]
+    return np.array(numbers)
 
 
 def crowding(objectives: Floats) -> Floats:

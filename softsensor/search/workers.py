@@ -4,9 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from importlib import import_module
 from typing import Protocol, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -37,5 +39,12 @@ class InProcess:
     def share(
         self, objective: Callable[[Task], Result]
     ) -> Iterator[Callable[[Sequence[Task]], list[Result]]]:
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.threads) as pool:
-            yield lambda tasks: list(pool.map(objective, tasks))
+        with _blas().limit(limits=1), ThreadPoolExecutor(self.threads) as pool:
+            yield lambda tasks: list((pool.map if len(tasks) > 1 else map)(objective, tasks))
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """Found once, since looking through the loaded libraries takes milliseconds."""
+    import_module("scipy.linalg")  # it brings a BLAS of its own, beside NumPy's
+    return ThreadpoolController().select(user_api="blas")
