@@ -36,8 +36,7 @@ class PlantData:
     zoned: bool  # its times carried a zone, or were given one
     reported: bool  # its lab results say when they were reported
     notes: list[str]  # what was read, and what was left out
-    long: bool = False  # its tags came one by one, not in whole rows
-    sentinels: tuple[float, ...] = ()
+    sentinels: tuple[float, ...] = ()  # the numbers that were read as bad
 
 
 @dataclass(frozen=True)
@@ -94,15 +93,7 @@ def read_plant_data(
     if need_target:
         results = _in_history(results, rows, labs or path, settings, source)
     return PlantData(
-        settings,
-        rows,
-        results,
-        timed,
-        export.zoned,
-        reported,
-        source.notes,
-        not shared,
-        export.sentinels,
+        settings, rows, results, timed, export.zoned, reported, source.notes, export.sentinels
     )
 
 
@@ -214,10 +205,12 @@ def _unfit(tag: Series, sampled: Floats, halfway: float, target: str) -> str:
 def _period(series: dict[str, Series], source: Source) -> float | None:
     """A grid for tags that are stamped one by one. Tags that share their times need none."""
     times = [np.unique(tag.times) for tag in series.values()]
-    if len(np.unique(np.concatenate(times))) <= 1.1 * max(map(len, times)):
+    gaps = np.diff(np.unique(np.concatenate(times)))
+    spacings = [float(np.median(np.diff(own))) for own in times if len(own) > 1] or [1.0]
+    # Tags that are stored only on change share a grid, though none of them fills it.
+    if len(gaps) <= 1.1 * max(map(len, times)) or np.quantile(gaps, 0.1) >= min(spacings) / 5:
         return None
-    spacing = np.median([float(np.median(np.diff(own))) for own in times if len(own) > 1] or [1.0])
-    period = float(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / spacing)).argmin()])
+    period = float(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / np.median(spacings))).argmin()])
     source.note(f"put the readings on a grid of {format_duration(period)}; `period` sets another")
     return period
 

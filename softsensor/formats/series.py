@@ -154,11 +154,9 @@ class Export:
         return column if any(word.startswith(telling) for word in words) else None
 
     def is_good(self, word: str, column: int) -> bool:
-        file = self.source.file
+        file, word = self.source.file, folded(word)
         try:
-            return folded(word) in map(folded, file.good) or is_good(
-                folded(word), file.quality_codes
-            )
+            return word in map(folded, file.good) or is_good(word, file.quality_codes)
         except UndeclaredScheme:
             raise self.source.error(
                 f"the column {self.columns.names[column]!r} holds quality codes such as {word}, "
@@ -231,10 +229,9 @@ class Export:
         """With no times to tell data from footers, their words have to."""
         keep = self.columns.filled_rows.copy()
         tail = np.flatnonzero(keep)[-20:]
-        cells = [column.take(tail).cast(pa.string()).fill_null("") for column in self.columns.cells]
-        for row, words in zip(
-            tail[::-1], zip(*(c.to_pylist()[::-1] for c in cells), strict=True), strict=True
-        ):
+        cells = [column.take(tail).cast(pa.string()).to_pylist() for column in self.columns.cells]
+        for row, *words in reversed(list(zip(tail, *cells, strict=True))):
+            words = list(filter(None, words))
             if any(map(readings_of, words)) and not any(re.match(_SUMMARY, w) for w in words):
                 break
             keep[row] = False

@@ -113,6 +113,13 @@ def test_readings_stamped_one_by_one_are_put_on_a_grid(tmp_path):
     assert len(read(tmp_path / "plant.csv", period="10min").rows) == 11
 
 
+def test_tags_that_are_stored_on_change_keep_their_times(tmp_path):
+    table = plant()
+    table[TAGS] = table[TAGS].mask(np.random.default_rng(0).uniform(size=(96, 3)) < 0.6)
+    table = table.dropna(subset=TAGS, how="all")
+    assert_reads_as(read(save(tmp_path, as_long(table))), table)
+
+
 def test_a_slip_in_a_tag_is_read_as_the_tag(tmp_path):
     long = as_long(plant())
     long.loc[long.index[long.tag == "SI"][3], "tag"] = "Si."
