@@ -15,13 +15,13 @@ import confluent_kafka
 import msgspec
 import numpy as np
 import psutil
+from benchmarks.line import Line
+from benchmarks.stream_rig import LAB_EVERY, TAGS, Plant, producer, scorer
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from river.forest import ARFRegressor
 from sklearn.kernel_ridge import KernelRidge
 from threadpoolctl import threadpool_limits
 
-from benchmarks.line import Line
-from benchmarks.stream_rig import LAB_EVERY, TAGS, Plant, producer, scorer
 from softsensor.demo.broker import Broker
 from softsensor.service.control import Command, command
 
@@ -134,7 +134,7 @@ def throughput(plant: Plant, broker, rows: int) -> Iterator[Line]:
 
 def paced(plant: Plant, broker, name: str, sensors: int, rows: int, rate: float):
     """Send each sensor `rate` rows a second. Returns when each was sent, and its latency."""
-    messages, sender = plant.messages(rows), producer(broker, 0)
+    messages, sender = plant.messages(rows), producer(broker, 5)
     sender.list_topics()
     sent, answers, total = np.zeros((rows, sensors)), [], rows * sensors
     with closing(c_consumer(broker, f"{name}.estimates")) as consumer:
@@ -151,6 +151,7 @@ def paced(plant: Plant, broker, name: str, sensors: int, rows: int, rate: float)
                     sender.produce(f"{name}.labs.{sensor}", plant.lab(row), partition=0)
             records, now = consumer.consume(1000, 0.001), time.time()
             answers += [(now, r.value()) for r in records if b'"kind":"estimate"' in r.value()]
+    sender.flush()
     latency = np.full_like(sent, np.inf)
     for received, value in answers:
         estimate = decode(value)
@@ -208,7 +209,7 @@ def fleet(plant: Plant, broker, sensors: int, rows: int) -> Line:
     early, _, late = (np.median(third) for third in np.array_split(seconds, 3))
     return Line(
         f"{sensors} sensors, each at a row a second",
-        f"median latency {early * 1000:.0f} ms in the first third, {late * 1000:.0f} ms in the last",
+        f"median {early * 1000:.0f} ms at first, {late * 1000:.0f} ms at the end",
         "",
         f"worst {seconds.max():.1f} s; {max(sizes):.2f} GB and {load:.0%} of a core, without Ray",
         "no growing lag, under 2 GB",

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -19,6 +18,7 @@ from softsensor.service.complaints import Complaints
 
 SLICE = 2048
 """The most records of one partition that are handed out at once."""
+GATHER_SECONDS = 0.01
 SURVEY_EVERY = 0.25
 DOWN_AFTER = 10.0
 
@@ -78,7 +78,7 @@ class Reader:
         self._ends: dict[str, int] = {}
         self._vouched: dict[str, float] = {}
         self._unmet: dict[str, tuple[int, float]] = {}  # a surveyed end that is not yet reached
-        self._fetched: dict[str, deque[list[Record]]] = {}
+        self._fetched: dict[str, list[Record]] = {}
         self._resetting: set[str] = set()
         self._paused: set[str] = set()
         self._complaints, self._closed = Complaints(log), threading.Event()
@@ -120,12 +120,18 @@ class Reader:
         if self._applied is not self._survey:
             self._apply(self._survey)
         if self._fetched.keys() <= self._paused:
-            self._poll(timeout)
+            more = self._poll(timeout)
+            # Scoring costs about as much for one row as for fifty, so small answers are gathered.
+            deadline = time.monotonic() + GATHER_SECONDS
+            while more and time.monotonic() < deadline:
+                more = self._poll(GATHER_SECONDS)
         batches = {}
         for source in self._fetched.keys() - self._paused:
-            batches[source] = records = self._fetched[source].popleft()
+            fetched = self._fetched[source]
+            batches[source] = records = fetched[:SLICE]
             self.positions[source] = records[-1].offset + 1
-            if not self._fetched[source]:
+            del fetched[:SLICE]
+            if not fetched:
                 del self._fetched[source]
         for source, partition in self._partitions.items():
             end = self._consumer.highwater(partition)
@@ -143,17 +149,20 @@ class Reader:
         else:
             self.ended.pop(source, None)
 
-    def _poll(self, timeout: float) -> None:
+    def _poll(self, timeout: float) -> bool:
+        """Returns whether little came from a partition that has more."""
+        more = False
         try:
             if not self._partitions:
                 time.sleep(timeout)
-                return
+                return False
             for partition, records in self._consumer.poll(timeout * 1000).items():
                 source = source_name(partition)
                 if source in self._resetting:
                     self._resume_at(source, records[0].offset)
-                slices = (records[at : at + SLICE] for at in range(0, len(records), SLICE))
-                self._fetched.setdefault(source, deque()).extend(slices)
+                (fetched := self._fetched.setdefault(source, [])).extend(records)
+                end = self._consumer.highwater(partition) or 0
+                more |= len(fetched) < SLICE // 8 and records[-1].offset + 1 < end
         except LogTruncationError as error:
             for partition, divergent in error.divergent_offsets.items():
                 self._reset(partition, divergent.offset if divergent else None)
@@ -163,6 +172,7 @@ class Reader:
         except KafkaError as error:
             self._complaints.warn("fetch", f"Cannot fetch, and will try again: {error}")
             time.sleep(timeout)
+        return more
 
     def _reset(self, partition: TopicPartition, offset: int | None) -> None:
         source = source_name(partition)
