@@ -16,7 +16,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.sensor }} cannot reach Kafka"
+          summary: "{{ $labels.sensor }} cannot read from Kafka or write to it"
           runbook_url: docs/operations.md#softsensorbrokerdown
 
       - alert: SoftSensorStreamSilent

@@ -50,7 +50,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, sensor: a}
             exp_annotations:
-              summary: a cannot reach Kafka
+              summary: a cannot read from Kafka or write to it
               runbook_url: docs/operations.md#softsensorbrokerdown
       - {alertname: SoftSensorBrokerDown, eval_time: 1m, exp_alerts: []}
       - {alertname: SoftSensorBrokerDown, eval_time: 25m, exp_alerts: []}

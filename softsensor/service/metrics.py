@@ -164,7 +164,7 @@ def _gauges(health: Health) -> Iterator[Metric]:
     for name, (meaning, read) in _GAUGES.items():
         yield _family(GaugeMetricFamily, name, meaning, {(n,): read(s) for n, s in named})
     for name, meaning, up in (
-        ("broker_up", "1 while Kafka answers.", health.broker_up),
+        ("broker_up", "1 while Kafka answers, and takes estimates.", health.broker_up),
         ("ray_up", "1 while Ray can take a retraining.", health.ray_up),
     ):
         yield _family(GaugeMetricFamily, name, meaning, {(n,): up for n, _ in named})

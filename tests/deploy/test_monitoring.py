@@ -100,7 +100,7 @@ def test_every_dashboard_query_returns_data_from_the_demo(tmp_path):
     config["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{scorer}"]}]
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
     prometheus = [need("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-    demo = [sys.executable, "-m", "softsensor", "demo", f"--metrics=127.0.0.1:{scorer}"]
+    demo = [sys.executable, "-m", "softsensor", "demo", "--duration=5min"]
 
     def sensors():
         with suppress(ConnectionError):
@@ -110,7 +110,7 @@ def test_every_dashboard_query_returns_data_from_the_demo(tmp_path):
 
     with (
         running([*prometheus, f"--web.listen-address=127.0.0.1:{port}"], cwd=tmp_path),
-        running(demo, cwd=tmp_path) as process,
+        running([*demo, f"--metrics=127.0.0.1:{scorer}"], cwd=tmp_path) as process,
     ):
         [sensor] = until(sensors)
         # The rules' own series must come out of real metrics too, or no model alert could fire.
