@@ -1,11 +1,12 @@
 """Tuning an RBF KELM: Aquila, local refinement, feature weights, and K-fold confirmation."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from softsensor.arrays import Floats
+from softsensor.arrays import Floats, Ints
 from softsensor.models.feature_weights import refine_weights
 from softsensor.models.holdout import Holdout
 from softsensor.models.kelm import KernelModel, fit_kelm
@@ -18,7 +19,8 @@ from softsensor.search.workers import Workers
 _FIRST_BOX = np.array([[-5.0, -6.0], [10.0, 5.0]])  # log₂ C and log₂ γ: lower, upper
 _LOG_GAMMA = (-24.0, 14.0)
 _STRIDE = 2.0  # octaves between the γs that Aquila tries; refinement fills in
-_FOLDS = 5
+_SAMPLE = 1_200  # fitted rows for Aquila
+_FOLDS, _FOLD_ROWS = 5, 2_000
 _FEW_ROWS = 150  # with no more held out, their verdict is noisy, so there are more finalists
 
 
@@ -51,26 +53,34 @@ def tune_kelm(
     feature_weights: bool,
 ) -> TunedKELM:
     """Tune on x, (n, inputs), and y, (n,), both standardised. The model is fitted on all rows."""
-    fitted, held_out, level = split.fitted, split.held_out, y[split.fitted].mean()
+    fitted, held_out = split.fitted, split.held_out
 
-    def path(weights: Floats) -> RidgePath:
-        z = x[fitted] * weights
-        return RidgePath(z, y[fitted] - level, x[held_out] * weights, y[held_out] - level)
+    @contextmanager
+    def surface_of(rows: Ints, weights: Floats) -> Iterator[_Surface]:
+        level = y[rows].mean()
+        z, z_val = x[rows] * weights, x[held_out] * weights
+        with workers.share(RidgePath(z, y[rows] - level, z_val, y[held_out] - level)) as evaluate:
+            yield _Surface(evaluate, weights)
 
-    weights = np.ones(x.shape[1])
-    with workers.share(path(weights)) as evaluate:
-        surface = _Surface(evaluate, weights)
+    def walk(gamma: float, weights: Floats) -> list[tuple[float, Candidate]]:
+        with surface_of(fitted, weights) as surface:
+            around = np.rint(np.log2(gamma)) + np.array([-1, 0, 0.5, 1])
+            surface.explore(np.clip(around, *_LOG_GAMMA))
+            return surface.refine([1.0])
+
+    # A sample shows the lie of the land. Only the last steps need all the rows.
+    sample, equal = rng.permutation(fitted)[:_SAMPLE], np.ones(x.shape[1])
+    with surface_of(sample, equal) as surface:
         history = _fly(surface, rng, population, iterations)
-        ranked = surface.refine()
+        ranked = surface.refine([1.0, 0.5])
+    if len(sample) < len(fitted):
+        ranked = walk(ranked[0][1].gamma, equal)
     finalists = []
-    if feature_weights and len(weights) > 1:
+    if feature_weights and x.shape[1] > 1:
         gammas, c = refine_weights(x[split.rows], y[split.rows], ranked[0][1].gamma, workers)
         gamma, weights = float(gammas.mean()), np.sqrt(gammas / gammas.mean())
         finalists.append(Candidate(c, gamma, weights))
-        with workers.share(path(weights)) as evaluate:
-            surface = _Surface(evaluate, weights)
-            surface.explore([np.rint(np.log2(gamma))])
-            ranked = sorted(ranked + surface.refine(), key=lambda pair: pair[0])
+        ranked = sorted(ranked + walk(gamma, weights), key=lambda pair: pair[0])
     finalists += [candidate for _, candidate in ranked]
     del finalists[4 if len(held_out) <= _FEW_ROWS else 2 :]
 
@@ -104,12 +114,13 @@ class _Surface:
             near = self._ranked()[0] if self.paths else min(new)
             unseen = set(np.arange(*_LOG_GAMMA)) - new - self.paths.keys()
             new.update(sorted(unseen, key=lambda g: (abs(g - near), g))[:1])
-        if tasks := sorted(map(float, new)):
+        # Large γs take more steps, and workers finish together if the longest tasks go first.
+        if tasks := sorted(map(float, new), reverse=True):
             self.paths.update(zip(tasks, self.evaluate(tasks), strict=True))
 
-    def refine(self) -> list[tuple[float, Candidate]]:
-        """Walk γ downhill by octaves, then halves. Each γ's error at its best C, the best first."""
-        for step in (1.0, 0.5):
+    def refine(self, steps: list[float]) -> list[tuple[float, Candidate]]:
+        """Walk γ downhill by each step in turn. Each γ's error at its best C, the best first."""
+        for step in steps:
             best = None
             while best != (best := self._ranked()[0]):
                 self.explore(np.clip([best - step, best + step], *_LOG_GAMMA))
@@ -147,7 +158,8 @@ class _CrossValidation:
     """A candidate's K-fold RMSE over consecutive blocks, and its model of all the rows.
 
     One factorisation gives both: with A = K + I/C, the errors on a fold F that is left out
-    are ((A⁻¹)_FF)⁻¹ β_F.
+    are ((A⁻¹)_FF)⁻¹ β_F. Of many rows only the last are left out in turn, which needs no more than
+    a corner of the factor to be inverted.
     """
 
     x: Floats
@@ -157,10 +169,11 @@ class _CrossValidation:
         z, level = self.x * candidate.weights, np.asarray(self.y.mean())
         factor = ridge_factor(rbf(z, z, candidate.gamma), 1 / candidate.c)
         beta = cholesky_solve(factor, self.y - level)
-        inverse, squares = invert_factor(factor), 0.0
-        for fold in np.array_split(np.arange(len(z)), min(_FOLDS, len(z))):
+        rows, squares = min(len(z), _FOLD_ROWS), 0.0
+        inverse = invert_factor(np.ascontiguousarray(factor[-rows:, -rows:]))
+        for fold in np.array_split(np.arange(rows), min(_FOLDS, rows)):
             columns = np.tril(inverse[fold[0] :, fold[0] : fold[-1] + 1])
-            errors = cholesky_solve(ridge_factor(columns.T @ columns, 0.0), beta[fold])
+            errors = cholesky_solve(ridge_factor(columns.T @ columns, 0.0), beta[-rows:][fold])
             squares += errors @ errors
         model = KernelModel("rbf", candidate.gamma, np.zeros(z.shape[1]), z, beta, level)
-        return float(np.sqrt(squares / len(z))), model
+        return float(np.sqrt(squares / rows)), model

@@ -38,15 +38,15 @@ class RidgePath:
         cross = rbf(self.x, self.x_val, 2.0**log_gamma)
         errors = self._by_lanczos(kernel, cross)
         # Nearly noiseless targets want a C so large that direct solves get there sooner.
-        while not self._is_finished(errors):
+        while not self._is_finished(errors, _RUNG):
             rung = min(_RUNG, len(LOG_C) - len(errors))
             factor = ridge_factor(kernel.copy(), 2.0 ** -LOG_C[len(errors) + rung - 1])
             error = self._rmse(cholesky_solve(factor, self.y) @ cross)
             errors = np.append(errors, np.linspace(errors[-1], error, rung + 1)[1:])
         return np.append(errors, np.full(len(LOG_C) - len(errors), np.inf))
 
-    def _is_finished(self, errors: Floats) -> bool:
-        past_best = len(self.y) > _FEW_ROWS and np.argmin(errors) + _LOOK_PAST < len(errors)
+    def _is_finished(self, errors: Floats, margin: int) -> bool:
+        past_best = len(self.y) > _FEW_ROWS and np.argmin(errors) + margin < len(errors)
         return bool(past_best or len(errors) == len(LOG_C))
 
     def _rmse(self, estimates: Floats) -> Floats:
@@ -75,7 +75,7 @@ class RidgePath:
                 residuals = beside[k - 1] * np.abs(solutions[:, -1]) / np.sqrt(rows)
                 solved = np.logical_and.accumulate(residuals <= _RESIDUAL * errors)
                 errors = errors[: max(solved.sum(), 1)]
-                if spent or self._is_finished(errors):
+                if spent or self._is_finished(errors, _LOOK_PAST):
                     break
             np.divide(v, beside[k - 1], out=basis[k])
         return errors

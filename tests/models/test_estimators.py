@@ -68,8 +68,12 @@ class Remote:
 
 
 @pytest.mark.parametrize("model", TUNED, ids=repr)
-def test_a_seed_gives_one_model_whatever_the_workers(model):
-    x, y = task_a(1300, np.random.default_rng(0))
+def test_a_seed_gives_one_model_whatever_the_workers(model, monkeypatch):
+    # Small limits, so that sampling and every kind of task are exercised.
+    monkeypatch.setattr("softsensor.models.kelm_search._SAMPLE", 200)
+    monkeypatch.setattr("softsensor.models.feature_weights._BLOCK", 200)
+    monkeypatch.setattr("softsensor.models.ensemble._TASK_VALUES", 100_000)
+    x, y = task_a(500, np.random.default_rng(0))
     first, *others = (
         clone(clone(model).set_params(workers=workers)).fit(x, y).predict(x)
         for workers in (InProcess(1), InProcess(5), Remote())

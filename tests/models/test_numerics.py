@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import PredefinedSplit, cross_val_score
 
 from scripts.benchmarks.tasks import task_a
 from softsensor import ELM, KELM
@@ -135,11 +135,15 @@ def test_direct_solves_carry_the_path_on_when_lanczos_runs_out(monkeypatch):
     assert path(-6.0).min() == pytest.approx(full.min(), rel=0.03)
 
 
-def test_k_fold_error_from_one_factorisation_equals_refitting():
+@pytest.mark.parametrize("rows", [300, 100])
+def test_k_fold_error_from_one_factorisation_equals_refitting(rows, monkeypatch):
+    monkeypatch.setattr("softsensor.models.kelm_search._FOLD_ROWS", rows)
     error, model = _CrossValidation(X, Y)(Candidate(100.0, 0.1, np.ones(10)))
     peer = KernelRidge(alpha=0.01, kernel="rbf", gamma=0.1)
     y = Y - Y.mean()
-    assert error == pytest.approx(rmse(y, cross_val_predict(peer, X, y, cv=KFold(5))))
+    folds = PredefinedSplit(np.append(np.full(300 - rows, -1), np.arange(rows) * 5 // rows))
+    scores = cross_val_score(peer, X, y, cv=folds, scoring="neg_mean_squared_error")
+    assert error**2 == pytest.approx(-scores.mean())
     np.testing.assert_allclose(model.predict(FRESH), peer.fit(X, y).predict(FRESH) + Y.mean())
 
 
