@@ -9,12 +9,13 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from typing import Any
@@ -118,7 +119,10 @@ class PrivateNode:
 
     def close(self) -> None:
         self._process.communicate()
-        shutil.rmtree(self._folder, ignore_errors=True)  # in case the node was killed
+        if self._process.returncode < 0:  # it was killed, so it could not tidy up
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 @contextmanager

@@ -7,8 +7,9 @@ from rich.text import Text
 
 from softsensor.arrays import Floats, Ints
 
-AXIS = 6
+AXIS = 5
 """The characters that the scale takes, on the left."""
+_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 _DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # each dot's bit in Unicode
 
 
@@ -28,8 +29,11 @@ class Chart:
     def band(self, times: Floats, lower: Floats, upper: Floats, colour: str) -> None:
         centres = np.linspace(*self._times, 2 * self._shape[1] + 1)[1::2]
         top, bottom = (self._rows(_at(centres, times, edge), 2) for edge in (upper, lower))
-        middles = 2 * np.arange(self._shape[0])[:, None] + 1
-        self._paper[(top <= middles) & (middles <= bottom + 1) & (top >= 0)] = colour
+        down = np.arange(2 * self._shape[0])[:, None]
+        inside = (top <= down) & (down <= bottom) & (top >= 0)
+        high, low = inside[::2], inside[1::2]
+        self._paper[high & low] = self._ink[high ^ low] = colour
+        self._glyphs[high & ~low], self._glyphs[low & ~high] = "▀", "▄"
 
     def line(self, times: Floats, values: Floats, colour: str) -> None:
         height, width = self._shape
@@ -46,21 +50,25 @@ class Chart:
         cells = self._rows(values[shown], 1), self._columns(times[shown])
         self._glyphs[cells], self._ink[cells] = "●", colour
 
-    def mark(self, time: float, label: str, colour: str) -> None:
-        """A vertical rule, with its label underneath."""
+    def mark(self, time: float, label: str, colour: str, *, left: bool) -> None:
+        """A vertical rule, with its label underneath, to its left or right."""
         if self._times[0] <= time <= self._times[1]:
             column = int(self._columns(np.array(time)))
             free = self._glyphs[:, column] == " "
             self._glyphs[free, column], self._ink[free, column] = "┊", colour
-            marks, text = self._marks, Text(f"└{label} ", colour)
-            self._marks = Text.assemble(marks[:column], text, marks[column + len(text) :])
+            text = Text(f" {label}┘"[-column - 1 :] if left else f"└{label} ", colour)
+            marks, start = self._marks, column + 1 - len(text) if left else column
+            self._marks = Text.assemble(marks[:start], text, marks[start + len(text) :])
 
     def __rich__(self) -> Text:
         height, width = self._shape
-        levels = np.linspace(*self._values[::-1], 2 * height + 1)[1::2]
+        low, high = self._values
+        step = next(step for step in _STEPS if step >= 1.5 * (high - low) / height or step == 1)
+        ticks = step * np.arange(np.ceil(low / step), high // step + 1)
+        labels = dict(zip(self._rows(ticks, 1), ticks, strict=True))
         text = Text(no_wrap=True, overflow="crop")
-        for row, level in enumerate(levels):
-            text.append(" " * AXIS if (height - row) % 2 == 0 else f"{level:5.3f} ", "dim")
+        for row in range(height):
+            text.append(f"{labels[row]:4.2f} " if row in labels else " " * AXIS, "dim")
             cells = zip(self._ink[row], self._paper[row], self._glyphs[row], strict=True)
             for (ink, paper), run in groupby(cells, lambda cell: cell[:2]):
                 text.append("".join(cell[2] for cell in run), f"{ink} on {paper}")

@@ -95,11 +95,13 @@ class Story:
         for decision in decisions[len(self.decisions) :]:
             name, scores = f"Model {decision.model}", ""
             if decision.challenger_rmse and decision.champion_rmse:
-                scores = f": error {decision.challenger_rmse:.3f} to {decision.champion_rmse:.3f}"
+                scores = (
+                    f" (error {decision.challenger_rmse:.3f} against {decision.champion_rmse:.3f})"
+                )
             if decision.trigger == "first":
                 self._tell("note", f"{name} starts, trained on {decision.lab_results} lab results")
             elif decision.outcome is Outcome.PROMOTED:
-                self._tell("model", f"{name}, from Ray, takes over{scores}", name.lower())
+                self._tell("model", f"{name}, retrained on Ray, takes over{scores}", name.lower())
             elif decision.outcome is Outcome.REJECTED:
                 self._tell("note", f"{name} is not clearly better{scores}")
             else:

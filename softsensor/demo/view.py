@@ -17,7 +17,7 @@ from rich.text import Text
 from softsensor.demo.chart import AXIS, Chart
 from softsensor.demo.story import DAY, Story
 
-TREND_SECONDS = 2.5 * DAY
+TREND_SECONDS = 1.5 * DAY
 SIDE = 30
 ESTIMATE, BAND, LAB, HELD = "deep_sky_blue1", "grey23", "orange1", "grey58"
 COLOURS = {
@@ -101,22 +101,21 @@ class _Screen:
         self._spinner = Spinner("dots", "retraining on Ray", style=ESTIMATE)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        lines = 3 if (options.height or console.height) < 28 else 6
-        silicon = [("━ estimate", ESTIMATE), (" 90% interval ", f"on {BAND}"), ("● lab", LAB)]
+        lines = 3 if (options.height or console.height) < 32 else 5
+        silicon = [("━ estimate", ESTIMATE), ("█ 90% interval", "grey46"), ("● lab", LAB)]
         error = [("━ sensor", ESTIMATE), ("━ last lab value", HELD)]
-        screen, upper, lower = Layout(), Layout(ratio=5), Layout(ratio=4)
-        upper.split_row(
-            Layout(_panel(_Fitted(self._trend), "Silicon, %", *silicon)),
-            Layout(_panel(self._now(), "Now"), size=SIDE),
+        screen, body, charts, side = Layout(), Layout(), Layout(), Layout(size=SIDE)
+        charts.split_column(
+            Layout(_panel(_Fitted(self._trend), "Silicon, %", *silicon), ratio=4),
+            Layout(_panel(_Fitted(self._error), "Error (RMSE)", *error), ratio=3),
         )
-        lower.split_row(
-            Layout(_panel(_Fitted(self._error), "Error (RMSE)", *error)),
-            Layout(_panel(self._drift(), "Drift", ("1 = alarm", "dim")), size=SIDE),
+        side.split_column(
+            Layout(_panel(self._now(), "Now"), ratio=4),
+            Layout(_panel(self._drift(), "Drift", ("1 = alarm", HELD)), ratio=3),
         )
-        events = _panel(self._events(lines), "Events", (f"http://{self._metrics}/metrics", "dim"))
-        screen.split_column(
-            Layout(self._header(), size=1), upper, lower, Layout(events, size=lines + 2)
-        )
+        body.split_row(charts, side)
+        events = _panel(self._events(lines), "Events", (f"http://{self._metrics}/metrics", HELD))
+        screen.split_column(Layout(self._header(), size=1), body, Layout(events, size=lines + 2))
         yield screen
 
     def _header(self) -> Table:
@@ -155,7 +154,7 @@ class _Screen:
     def _marked(self, chart: Chart) -> Chart:
         for event in self._story.events:
             if event.mark:
-                chart.mark(event.time, event.mark, COLOURS[event.kind])
+                chart.mark(event.time, event.mark, COLOURS[event.kind], left=event.kind == "ore")
         return chart
 
     def _now(self) -> RenderableType:
@@ -174,22 +173,23 @@ class _Screen:
 
     def _drift(self) -> Table:
         grid = _grid()
-        scores = sorted(self._story.drift.items(), key=lambda item: item[0] != "lab errors")
-        for name, score in scores:
+        # Alarms come first, since a small terminal has no room for every tag.
+        for name, score in sorted(self._story.drift.items(), key=lambda item: item[1] < 1):
             colour = COLOURS["drift" if score >= 1 else "good"]
             bar = ProgressBar(1, score, 7, complete_style=colour, finished_style=colour)
             grid.add_row(name, bar, Text(f"{score:3.1f}", colour))
         return grid
 
     def _events(self, lines: int) -> Table:
-        grid = _grid()
-        for event in self._story.events[-lines:]:
+        grid, events = _grid(), self._story.events
+        lasting = [event for event in events[:-1] if event.kind != "note"]
+        for event in (lasting + events[-1:])[-lines:]:
             grid.add_row(_clock(self._story, event.time), Text(event.text, COLOURS[event.kind]))
         return grid
 
 
 def _panel(content: RenderableType, title: str, *legend: tuple[str, str]) -> Panel:
-    heading = Text("  ").join([Text(title, "bold"), *(Text(*entry) for entry in legend)])
+    heading = Text("  ").join([Text(title, "bold default"), *(Text(*entry) for entry in legend)])
     return Panel(content, title=heading, title_align="left", border_style="grey42")
 
 

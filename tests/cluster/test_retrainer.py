@@ -53,10 +53,11 @@ class TestOnLocalRay:
             assert result.error is None
             np.testing.assert_allclose(result.challenger.model.trial.errors, expected, atol=1e-7)
 
-    @pytest.mark.parametrize("victim", ["ray::Retrainer", "cluster.driver", "gcs/gcs_server"])
+    @pytest.mark.parametrize("victim", ["ray::Retrainer", "cluster.driver", "cluster.node"])
     def test_a_retraining_survives_the_death_of(self, victim, retrainer, work):
         until(lambda: retrainer.up)
         [process], [actor] = descendants(victim), descendants("ray::Retrainer")
+        old = descendants(pid=descendants("cluster.node")[0].pid)
         actor.suspend()  # so that the retraining cannot be over before the blow
         retrainer.submit("a", work, timeout=300)
         process.kill()
@@ -64,7 +65,7 @@ class TestOnLocalRay:
         [result] = finished(retrainer)
         assert result.challenger
         assert retrainer.up
-        assert not alive(actor)
+        assert not any(map(alive, old))
 
     def test_a_hung_retraining_times_out_and_the_next_one_runs(self, retrainer, work):
         until(lambda: retrainer.up)
