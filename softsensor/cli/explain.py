@@ -43,7 +43,6 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     from math import inf
     from time import time as now
 
-    from softsensor.offline.findings import moment
     from softsensor.sensor.records import LabState
     from softsensor.service.store import published
 
@@ -54,27 +53,30 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     sent = published(live.config, live.name, found.time, asked)
     if len(sent):
         time, reasons = float(sent.times[-1]), sent.reasons[-1]
-        _say_published(live.name, sent)
+        _say_published(live, sent)
         if (asked if at else now()) > sent.valid_until[-1]:
-            lapsed, when = moment(sent.valid_until[-1]), f"at {moment(asked)}" if at else "now"
+            lapsed, when = (
+                live.moment(sent.valid_until[-1]),
+                f"at {live.moment(asked)}" if at else "now",
+            )
             say(f"It lapsed at {lapsed}, so no estimate stands {when}.")
     else:
         time, reasons = found.time, ()
-        say(f"There is no record of an estimate published for {moment(time)}.")
+        say(f"There is no record of an estimate published for {live.moment(time)}.")
     since = found.last_lab.sampled if found.last_lab else -inf
     say("" if found.last_lab else "\nNo lab result was known then.")
     for lab in copy.lab_entries:
         doubted = lab.state is LabState.SUSPECT and lab.sampled > since and lab.used_from <= time
         if doubted or lab == found.last_lab:
-            _say_lab("Suspect" if doubted else "Last", lab, time)
+            _say_lab(live, "Suspect" if doubted else "Last", lab, time)
     _say_inputs(found, reasons)
     if found.averaged or found.time != time:
-        say(f"Old rows are merged, so these inputs are means, up to {moment(found.time)}.")
+        say(f"Old rows are merged, so these inputs are means, up to {live.moment(found.time)}.")
 
 
-def _say_published(name: str, sent: Estimates) -> None:
+def _say_published(live: Live, sent: Estimates) -> None:
     from softsensor.offline.assessment import number
-    from softsensor.offline.findings import interval, moment
+    from softsensor.offline.findings import interval
     from softsensor.sensor.records import Quality
 
     quality = Quality(int(sent.quality[-1]))
@@ -82,19 +84,19 @@ def _say_published(name: str, sent: Estimates) -> None:
     if quality is not Quality.BAD:
         bounds = interval(sent.lower[-1], sent.upper[-1])
         what = f"{number(sent.estimate[-1])} (90% interval {bounds}), from model {sent.model[-1]}"
-    say(f"{name} at {moment(sent.times[-1])}: {quality.name}, {what}")
+    say(f"{live.name} at {live.moment(sent.times[-1])}: {quality.name}, {what}")
     for reason in sent.reasons[-1]:
         word, _, tag = reason.partition(":")
         say(f"  {word}: {MEANINGS[word].format(tag)}")
 
 
-def _say_lab(kind: str, lab: LabEntry, time: float) -> None:
+def _say_lab(live: Live, kind: str, lab: LabEntry, time: float) -> None:
     from softsensor.offline.assessment import number
-    from softsensor.offline.findings import interval, moment
+    from softsensor.offline.findings import interval
     from softsensor.sensor.settings import format_duration
 
     value, age = number(lab.value), format_duration(time - lab.sampled)
-    say(f"{kind} lab result: {value}, sampled {age} earlier, at {moment(lab.sampled)}.")
+    say(f"{kind} lab result: {value}, sampled {age} earlier, at {live.moment(lab.sampled)}.")
     if lab.estimate is not None:
         side, bounds = "inside" if lab.covered else "OUTSIDE", interval(lab.lower, lab.upper)
         say(f"  The estimate then was {number(lab.estimate)}, and the result lay {side} {bounds}.")

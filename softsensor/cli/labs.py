@@ -77,8 +77,11 @@ def _import(
     options.print_notes(found.notes)
     if not found.results:
         raise SoftSensorError(f"{path} holds no results for {configured.target!r}")
-    if not found.zoned:
-        raise SoftSensorError(f"the times in {path} have no zone; {SET_TIMEZONE}")
+    if found.zoned != live.zoned:
+        local, zoned = (live.name, path) if found.zoned else (path, live.name)
+        raise SoftSensorError(
+            f"the times of {local} have no zone, but those of {zoned} do; {SET_TIMEZONE}"
+        )
     live.send(Command("import", labs=tuple(found.results)))
 
 
@@ -86,7 +89,7 @@ def _list(live: Live, last: int) -> None:
     from collections import Counter
 
     from softsensor.offline.assessment import number
-    from softsensor.offline.findings import interval, moment
+    from softsensor.offline.findings import interval
     from softsensor.sensor.records import LabState
 
     entries = live.open().lab_entries
@@ -99,8 +102,8 @@ def _list(live: Live, last: int) -> None:
         ["Sampled", "Known", "Value", "State", "Estimate", "90% interval"],
         (
             [
-                moment(entry.sampled),
-                moment(round(entry.known)),
+                live.moment(entry.sampled),
+                live.moment(round(entry.known)),
                 number(entry.value, ".10g"),
                 entry.state,
                 number(entry.estimate),

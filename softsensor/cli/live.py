@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,19 @@ class Live:
         from softsensor.service.store import open_sensor
 
         return open_sensor(self.config, self.name)
+
+    @cached_property
+    def zoned(self) -> bool:
+        """Whether the sensor's times are UTC, and not those of a clock whose zone is unknown."""
+        from softsensor.service.store import Store, StreamState
+
+        (stream,) = Store(self.config.state, self.name).read("stream", StreamState)
+        return stream.zoned is not False
+
+    def moment(self, time: float | None) -> str:
+        from softsensor.offline.findings import moment
+
+        return moment(time, self.zoned)
 
     def send(self, action: Command) -> None:
         from softsensor.service.control import command

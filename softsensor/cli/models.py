@@ -43,13 +43,15 @@ def models(config_file: Path, action: Action, version: int | None, sensor: str |
 
 def _list(live: Live) -> None:
     from softsensor.offline.assessment import champion_of
-    from softsensor.offline.findings import decision_table, moment
+    from softsensor.offline.findings import decision_table
     from softsensor.service.store import decisions
 
     sensor = live.open()
     status, champion = sensor.status(), champion_of(sensor)
     frozen = " It is frozen, so it learns from no lab result." if status.frozen else ""
-    say(f"Model {champion.version} is the champion, since {moment(status.model_time)}.{frozen}\n")
+    say(
+        f"Model {champion.version} is the champion, since {live.moment(status.model_time)}.{frozen}\n"
+    )
     roles = {status.waiting: "waits for approval", status.model: "champion"}
     print_table(
         ["Model", "Role", "Lab results", "Sampled from", "To"],
@@ -58,20 +60,20 @@ def _list(live: Live) -> None:
                 str(version),
                 roles.get(version, ""),
                 f"{model.lab_results:,}",
-                *map(moment, model.window),
+                *map(live.moment, model.window),
             ]
             for version, model in sorted(sensor.models.items())
         ),
     )
     log = decisions(live.config, live.name)
-    table = decision_table(log[-RECENT_DECISIONS:])
+    table = decision_table(log[-RECENT_DECISIONS:], live.zoned)
     say("\nThe latest decisions:\n")
     print_table(table.header, table.rows)
 
 
 def _show(live: Live, version: int | None) -> None:
     from softsensor.offline.assessment import champion_of, number
-    from softsensor.offline.findings import moment, tag_table
+    from softsensor.offline.findings import tag_table
     from softsensor.service.store import decisions
 
     sensor = live.open()
@@ -83,13 +85,13 @@ def _show(live: Live, version: int | None) -> None:
         raise SoftSensorError(f"there is no model {version}; the kept versions are: {kept}")
     say(f"Model {version} of {live.name}{'' if model else ', no longer kept'}")
     for made in log[:1]:
-        window = " to ".join(map(moment, made.window or ()))
+        window = " to ".join(map(live.moment, made.window or ()))
         say(f"Trained with seed {made.seed} on {made.lab_results:,} lab results, sampled {window}.")
         for name, value in (made.settings or {}).items():
             say(f"  {name}: {value}")
     for decision in log:
         outcome = decision.outcome.replace("_", " ")
-        say(f"{moment(decision.time)} {outcome} ({decision.trigger}): {decision.reason}.")
+        say(f"{live.moment(decision.time)} {outcome} ({decision.trigger}): {decision.reason}.")
         if decision.compared:
             say(
                 f"  RMSE {number(decision.challenger_rmse)} against the champion's "

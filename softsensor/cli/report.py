@@ -35,7 +35,7 @@ def report(
     from dataclasses import replace
 
     from softsensor.offline.assessment import assess, champion_of
-    from softsensor.offline.findings import describe_run, moment
+    from softsensor.offline.findings import describe_run
     from softsensor.offline.report import Report
     from softsensor.service.store import decisions, published
 
@@ -52,9 +52,9 @@ def report(
     made = [d for d in decisions(live.config, live.name) if d.time >= estimates.times[0]]
     # The baselines get a result no sooner than the sensor did, as when it was imported late.
     entries = [replace(entry, known=entry.used_from) for entry in copy.lab_entries]
-    summary = describe_run("Published", estimates, made)
+    summary = describe_run("Published", estimates, made, live.zoned)
     if entries and entries[0].sampled > estimates.times[0]:
-        summary += f"\nThe ledger's lab results go back only to {moment(entries[0].sampled)}."
+        summary += f"\nThe ledger's lab results go back only to {live.moment(entries[0].sampled)}."
     found = Report(
         f"{live.name}, as published",
         summary,
@@ -63,5 +63,6 @@ def report(
         model,
         ["PLS is replayed on the rows that the sensor remembers, which are coarser with age."],
         decisions=made,
+        zoned=live.zoned,
     )
     present(found, out)

@@ -37,7 +37,7 @@ def tags(config_file: Path, action: Action, tag: str | None, sensor: str | None)
 
 def _list(live: Live) -> None:
     from softsensor.offline.assessment import number
-    from softsensor.offline.findings import input_state, moment
+    from softsensor.offline.findings import input_state
     from softsensor.sensor.records import Fault
 
     sensor = live.open()
@@ -57,5 +57,5 @@ def _list(live: Live) -> None:
                 f"{found[tag].importance:.1%}" if tag in found else "-",
             ]
         )
-    say(f"As of {moment(status.time)}. Drift alarms at 1.\n")
+    say(f"As of {live.moment(status.time)}. Drift alarms at 1.\n")
     print_table(["Tag", "State", "Value used", "Drift", "Importance"], rows)

@@ -18,6 +18,7 @@ from softsensor.models.metrics import rmse
 from softsensor.sensor.records import Fault, Reason
 from tests.brokers import new_topic, open_broker, producer, read_topic
 from tests.offline.commands import cells, refused, run
+from tests.serving import Site, serving, write_history
 
 HISTORY, LIVE = 600, 800
 MISTYPED, BROKEN = 780, 700
@@ -196,3 +197,18 @@ def test_bad_input_gets_one_clear_message(plant, arguments, message):
 def test_the_state_is_neither_invented_nor_overwritten(plant):
     assert "run `softsensor serve`" in plant.before
     assert "state" in plant.refused("report", "--out", plant.folder / "state" / "si.sqlite")
+
+
+def test_times_with_no_zone_stay_so_and_commands_work_with_the_service_stopped(tmp_path):
+    with open_broker() as broker:
+        history = write_history(tmp_path / "history.csv", zoned=False)
+        site = Site(broker, tmp_path).add(trained=False, history=str(history))
+        with serving(site.config) as running:
+            running.until(lambda health: health.status.model)
+    lims = tmp_path / "lims.csv"
+    lims.write_text("sampled,silicon\n2025-01-03T01:30:00Z,0.5\n")
+    assert "times of silicon have no zone" in refused("labs", site.path, "import", lims)
+    lims.write_text(lims.read_text().replace("Z", ""))
+    run("labs", site.path, "import", lims)
+    assert cells(run("labs", site.path, "list"), "2025-01-03T01:30:00")[1] == "0.5"
+    assert "published no estimates" in refused("report", site.path, "--out", tmp_path / "r.html")
