@@ -123,7 +123,11 @@ class _Surface:
         for step in steps:
             best = None
             while best != (best := self._ranked()[0]):
-                self.explore(np.clip([best - step, best + step], *_LOG_GAMMA))
+                offsets = np.array(list(self.paths)) - best
+                untried = [
+                    s for s in (-step, step) if not any((offsets / s > 0) & (offsets / s <= 1))
+                ]
+                self.explore(np.clip(best + np.array(untried), *_LOG_GAMMA))
         return [
             (path.min(), Candidate(float(2 ** LOG_C[path.argmin()]), 2.0**g, self.weights))
             for g, path in ((g, self.paths[g]) for g in self._ranked())
