@@ -54,7 +54,7 @@ class _BlockLikelihood:
         kernel = rbf(z, z, 1.0)
         covariance = kernel * (c * noise)
         np.fill_diagonal(covariance, (c + 1) * noise)
-        loss, slope = evidence(covariance, self.y[block :: self.blocks])
+        loss, slope, _ = evidence(covariance, self.y[block :: self.blocks])
         by_noise = noise * slope.trace()
         slope *= kernel
         by_c = c * noise * slope.sum()
