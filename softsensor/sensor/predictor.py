@@ -1,13 +1,26 @@
 """A tuned model with the lab results that it has learned."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.spatial.distance import cdist
 
-from softsensor.arrays import Floats
+from softsensor.arrays import Floats, Ints
+from softsensor.models.ensemble import member_weights
+from softsensor.models.online_ensemble import OnlineEnsemble
+from softsensor.models.online_kelm import OnlineKELM
+from softsensor.sensor.settings import DEFAULT_WINDOW
 from softsensor.sensor.tuning import Tuned
+from softsensor.sensor.window import count_seen
+
+RECENT = 200
+"""Lab results whose errors set the blend."""
+_STRIDE = 250  # beyond its window, a KELM forgets this many at a time
+_KELM_SHARES, _ENSEMBLE_SHARE = (0.3, 0.1), 0.2  # at equal errors; a KELM's are for its two maps
+_KEENNESS = 3  # weights go as MSE to the minus this
+_FITTED = 40  # about how many numbers tuning has fitted to the results for the ensemble alone
+_BATCH = 1024
 
 
 @dataclass(frozen=True)
@@ -25,57 +38,124 @@ class Examples:
     def __getitem__(self, part: slice) -> "Examples":
         return Examples(self.sampled[part], self.known[part], self.x[part], self.y[part])
 
-    def __add__(self, later: "Examples") -> "Examples":
-        pairs = zip(vars(self).values(), vars(later).values(), strict=True)
-        return Examples(*(np.concatenate(pair) for pair in pairs))
-
 
 class Predictor:
-    """A pure function of the hyperparameters and the examples, however those came."""
+    """The blend of the KELMs and the ensemble.
+
+    It is a pure function of the hyperparameters and the examples, however those came.
+    """
 
     def __init__(self, tuned: Tuned, examples: Examples) -> None:
         self.tuned = tuned
-        self.examples = examples[:0]
-        self._factor = np.empty((0, 0))
-        self.learn(examples)
+        self.examples = self._room = examples
+        self._kelms = [OnlineKELM(design) for design in tuned.kelms]
+        self._ensemble = OnlineEnsemble(tuned.ensemble) if tuned.ensemble else None
+        self._start = 0  # the KELMs' first example
+        self._fit()
 
     @property
     def memory(self) -> int:
         """The bytes that `release` would free."""
-        return self._factor.nbytes
+        return sum(part.memory for part in self._parts)
 
-    def _kernel(self, times: Floats, x: Floats) -> Floats:
-        a, b = ((v - self.tuned.centre) / self.tuned.scale for v in (x, self.examples.x))
-        kernel: Floats = 1 + a @ b.T + 0.3 * np.exp(-0.3 * cdist(a, b, "sqeuclidean"))
-        if self.tuned.memory:
-            kernel += 0.1 * np.exp(-abs(times[:, None] - self.examples.sampled) / self.tuned.memory)
-        return kernel
+    def release(self) -> None:
+        """Drop the factorisations. `predict` still works, and `learn` rebuilds them."""
+        for part in self._parts:
+            part.release()
 
     def predict(self, times: Floats, x: Floats) -> Floats:
         """Estimates in the target's units."""
-        return self.tuned.level + self._kernel(times, x) @ self._weights
+        era = self.tuned.changes.searchsorted(times, "right")
+        if 0 < len(times) <= _BATCH and era.min() == era.max():
+            return self._blend(times, x)
+        estimates = np.empty(len(times))
+
+        def fill(batch: Ints) -> None:
+            estimates[batch] = self._blend(times[batch], x[batch])
+
+        eras = [np.flatnonzero(era == one) for one in np.unique(era)]
+        batches = [rows[i : i + _BATCH] for rows in eras for i in range(0, len(rows), _BATCH)]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(fill, batches))
+        return estimates
 
     def learn(self, examples: Examples) -> None:
-        """Append examples."""
-        self.examples += examples
-        old, new = len(self._factor), self.examples[len(self._factor) :]
-        kernel = self._kernel(new.sampled, new.x)
-        left = solve_triangular(self._factor, kernel[:, :old].T, lower=True).T
-        corner = cholesky(kernel[:, old:] + 0.02 * np.eye(len(new)) - left @ left.T, lower=True)
-        self._factor = np.block([[self._factor, np.zeros((old, len(new)))], [left, corner]])
-        self._z = solve_triangular(self._factor, self.examples.y - self.tuned.level, lower=True)
-        self._weights = solve_triangular(self._factor, self._z, lower=True, trans="T")
+        """Append examples. Its cost does not grow beyond that of a full KELM window."""
+        start, end = len(self.examples), len(self.examples) + len(examples)
+        if end > len(self._room):
+            size = end + end // 16
+            old = vars(self.examples).values()
+            self._room = Examples(*(np.resize(one, (size, *one.shape[1:])) for one in old))
+        for room, new in zip(vars(self._room).values(), vars(examples).values(), strict=True):
+            room[start:end] = new
+        self.examples = self._room[:end]
+        self._fit()
 
     def unseen(self, count: int) -> Floats:
         """The last `count` examples, each estimated from those known when it was sampled."""
-        self.learn(self.examples[:0])
-        at = np.arange(len(self.examples))[max(len(self.examples) - count, 0) :]
-        known = np.maximum.accumulate(self.examples.known)
-        seen = np.minimum(np.searchsorted(known, self.examples.sampled[at], "right"), at)
-        mask = np.arange(len(self.examples)) < seen[:, None]
-        estimates: Floats = self.tuned.level + (self._factor[at] * mask) @ self._z
-        return estimates
+        self._fit()
+        total = len(self.examples)
+        wanted = np.arange(max(total - count, 0), total)
+        first = max(int(self._seen[wanted].min(initial=total)) - RECENT, 0)
+        estimates = self._unseen(first)
+        return np.array(
+            [self._weigh(estimates, first, self._seen[i]) @ estimates[:, i - first] for i in wanted]
+        )
 
-    def release(self) -> None:
-        """Drop the factorisation. `predict` still works, and `learn` rebuilds it."""
-        self._factor = np.empty((0, 0))
+    @property
+    def _parts(self) -> list[OnlineKELM | OnlineEnsemble]:
+        return [*self._kelms, *([self._ensemble] if self._ensemble else [])]
+
+    def _blend(self, times: Floats, x: Floats) -> Floats:
+        estimates: Floats = np.concatenate([part.predict(times, x) for part in self._parts])
+        return self.weights @ estimates
+
+    def _fit(self) -> None:
+        examples, total = self.examples, len(self.examples)
+        self._seen = count_seen(examples.sampled, examples.known)
+        start = max(total - DEFAULT_WINDOW, 0) // _STRIDE * _STRIDE
+        latest, seen = examples[start:], self._seen[start:] - start
+        for kelm in self._kelms:
+            if start != self._start:
+                kelm.release()
+            kelm.fit(latest.sampled, latest.x, latest.y, seen)
+        self._start = start
+        if self._ensemble:
+            self._ensemble.fit(examples.sampled, examples.x, examples.y, self._seen)
+        first = max(total - RECENT, 0)
+        self.weights = self._weigh(self._unseen(first), first, total)
+
+    def _unseen(self, first: int) -> Floats:
+        """Each part's estimates of the examples from `first` on, (parts, examples)."""
+        forgotten = (0, 0), (max(self._start - first, 0), 0)
+        parts = [
+            np.pad(kelm.unseen[:, max(first - self._start, 0) :], forgotten, "edge")
+            for kelm in self._kelms
+        ]
+        if self._ensemble:
+            parts.append(self._ensemble.unseen(len(self.examples) - first))
+        return np.concatenate(parts)
+
+    def _weigh(self, estimates: Floats, first: int, known: int) -> Floats:
+        """The parts' weights once `known` examples are. `estimates` start at example `first`."""
+        shares = np.tile(_KELM_SHARES, len(self._kelms))
+        # The earliest estimates rest on next to nothing, and would only add noise.
+        start = max(known - RECENT, known // 4)
+        recent = self.examples[start:known]
+        errors = estimates[:, start - first : known - first] - recent.y
+        if not errors.any():
+            errors, recent = np.ones((len(errors), 1)), self.examples[:1]
+        errors, members = np.split(errors / np.abs(errors).max(), [len(shares)])
+        squares = errors**2
+        if len(members):
+            inside = member_weights(members)
+            # Its errors on results that it was tuned on flatter it.
+            flattery = 1 + (recent.sampled <= self.tuned.until) * _FITTED / self.tuned.lab_results
+            squares = np.vstack([squares, (inside @ members) ** 2 * flattery])
+            shares = np.append(shares, _ENSEMBLE_SHARE)
+        # One spike must not decide the blend for long.
+        typical = squares.mean(axis=0)
+        mse = squares @ (typical + 3 * typical.mean()) ** -0.5 + 1e-30
+        weights: Floats = shares * (mse.min() / mse) ** _KEENNESS
+        weights /= weights.sum()
+        return np.append(weights[:-1], weights[-1] * inside) if len(members) else weights
