@@ -10,6 +10,7 @@ import numpy as np
 from softsensor.arrays import Bools, Floats
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.checkpoint import Checkpoint, SensorState, recall
+from softsensor.sensor.doubt import Doubt
 from softsensor.sensor.explanation import explain
 from softsensor.sensor.memory import GAP, Memory
 from softsensor.sensor.model import Model
@@ -204,7 +205,7 @@ class SoftSensor:
 
     def _take_labs(self, time: float) -> None:
         if self._memory.next_lab <= time:
-            self._memory.file_labs(time, self._track.surprise)
+            self._memory.file_labs(time, self._doubt)
             self._learn()
 
     def _learn(self) -> None:
@@ -223,7 +224,8 @@ class SoftSensor:
     def _assess(self) -> None:
         state, ledger, champion = self._state, self._memory.ledger, self._roster.champion
         self._track, self._blind_width, self._tolerance = Track(), np.nan, self.settings.tolerance
-        self._range = self.settings.range or (-inf, inf)
+        self._range = possible = self._memory.possible
+        self._doubt = Doubt(usual=possible)
         self._influence: Influence | None = None
         if champion is None:
             return
@@ -232,6 +234,7 @@ class SoftSensor:
         if self.settings.range is None and values.min() >= 0:
             self._range = (0.0, inf)  # most qualities cannot be negative, and this one never was
         self._track = assess(ledger, state.track, self._roster.took_over, self._tolerance)
+        self._doubt = Doubt.of(self._track.surprise, values, possible)
         self._influence = Influence.of(champion.model.tuned.insights, self._track.lab_interval)
         # Without lab results to correct it, a model errs more.
         self._blind_width = max(half_width(trial.blind - trial.values), self._track.half_width)
@@ -292,10 +295,11 @@ class SoftSensor:
     def _clear_outliers(self) -> None:
         """Accept the outliers of the history that the first model finds the inputs to explain."""
         ledger, champion = self._memory.ledger, self._roster.champion
+        low, high = self._memory.possible
         for entry in list(ledger.before(inf, LabState.SUSPECT)):
             if champion and entry.value is not None and entry.sampled >= self._memory.window_from:
                 error = champion.estimate(np.array([entry.sampled]))[0] - entry.value
-                if abs(error) <= self._track.surprise:
+                if abs(error) <= self._doubt.surprise and low <= entry.value <= high:
                     ledger.put(replace(entry, state=LabState.ACCEPTED, used_from=self._memory.now))
         self._learn()
 

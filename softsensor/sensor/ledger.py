@@ -9,6 +9,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from softsensor.sensor.doubt import Doubt, outliers
 from softsensor.sensor.records import LabEntry, LabState
 
 NEIGHBOURS = 3
@@ -44,22 +45,22 @@ class Ledger:
         entries = (e for e in self.entries[self._place(since) :] if e.state is LabState.ACCEPTED)
         return sorted(entries, key=attrgetter("used_from"))
 
-    def file(self, entry: LabEntry, surprise: float) -> None:
-        """Enter the lab's word. An error above `surprise` is not believed until it is confirmed."""
+    def file(self, entry: LabEntry, doubt: Doubt) -> None:
+        """Enter the lab's word. A surprising result waits until one near it bears it out."""
         old = self.find(entry.sampled)
         censored = entry.state is LabState.CENSORED
         if old and old.value == entry.value and censored == (old.state is LabState.CENSORED):
             return
         if old is None and self._is_held(entry):
             return
-        if entry.state is LabState.ACCEPTED and entry.error is not None:
+        if entry.state is LabState.ACCEPTED:
             at = self._place(entry.sampled)
             near = self.entries[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS]
             near = [other for other in near if other is not old and other.state in LEARNABLE]
-            if abs(entry.error) > surprise and not any(_confirms(o, entry) for o in near):
+            if doubt.surprises(entry) and not any(doubt.confirms(o, entry) for o in near):
                 entry = replace(entry, state=LabState.SUSPECT)
             for other in near:
-                if other.state is LabState.SUSPECT and _confirms(entry, other):
+                if other.state is LabState.SUSPECT and doubt.confirms(entry, other):
                     self.put(replace(other, state=LabState.ACCEPTED, used_from=entry.used_from))
         self.put(entry)
 
@@ -76,14 +77,9 @@ class Ledger:
         return learnable and sorted(learnable, key=attrgetter("used_from", "sampled"))
 
     def doubt_outliers(self, since: float) -> None:
-        """With no estimate to judge by, doubt results that stand alone, far from all the rest."""
+        """With no estimate to judge by, doubt the results that are far from the rest."""
         entries = sorted(self.accepted(since), key=_sampled)
-        values = np.array([entry.value for entry in entries], float)
-        low, high = np.quantile(values, [0.05, 0.95])
-        beyond = np.maximum(low - values, values - high)
-        nearby = np.pad(beyond, 1, "reflect")
-        alone = beyond > 2 * np.maximum(nearby[:-2], nearby[2:])
-        for at in np.flatnonzero(alone & (beyond > 1.5 * (high - low)) & (high > low)):
+        for at in np.flatnonzero(outliers(np.array([entry.value for entry in entries], float))):
             self.put(replace(entries[at], state=LabState.SUSPECT))
 
     def prune(self, keep: int, since: float) -> None:
@@ -128,9 +124,3 @@ class Ledger:
                 return False
         self._store(replace(last, held_until=max(entry.sampled, last.held_until or -np.inf)))
         return True
-
-
-def _confirms(witness: LabEntry, surprising: LabEntry) -> bool:
-    if witness.error is None or surprising.error is None:
-        return False
-    return not witness.covered and abs(witness.error) >= abs(surprising.error) / 2

@@ -4,12 +4,13 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from math import inf, isfinite, isnan, nextafter
+from math import inf, isnan, nextafter
 
 import numpy as np
 
 from softsensor.arrays import Floats
 from softsensor.errors import SoftSensorError
+from softsensor.sensor.doubt import Doubt
 from softsensor.sensor.history import History, Tape, join_rows, thin
 from softsensor.sensor.inputs import (
     InputProfile,
@@ -30,6 +31,8 @@ BLOCK = 4096
 """Memory is tidied after each so many rows, wherever the batches happen to end."""
 HISTORY_CELLS = 600_000
 LEDGER_ENTRIES = 10_000
+OVERFLOW = 1e30
+"""A result this large is an instrument's way to say that it has none."""
 GAP = 10
 """A sample taken more than this many periods after the last row has no inputs to go with it."""
 
@@ -76,6 +79,10 @@ class Memory:
         return -inf if self.state.window_from is None else self.state.window_from
 
     @property
+    def possible(self) -> tuple[float, float]:
+        return self.settings.range or (-inf, inf)
+
+    @property
     def room(self) -> int:
         """How many rows can be taken before `tidy` must run."""
         return BLOCK - self.state.rows_seen % BLOCK
@@ -97,7 +104,7 @@ class Memory:
         """Remember a plant's past all at once."""
         self.raw = Tape(rows)
         self.learn_inputs()
-        self.file_labs(self.now)
+        self.file_labs(self.now, Doubt(usual=self.possible))
         self.move_window()
         self.tidy()
 
@@ -133,18 +140,17 @@ class Memory:
         """When the next waiting lab result may be used."""
         return _usable_at(self.state.waiting[0]) if self.state.waiting else inf
 
-    def file_labs(self, time: float, surprise: float = inf) -> None:
+    def file_labs(self, time: float, doubt: Doubt) -> None:
         """Enter the lab results that are known by a time, each joined to the row of its sample."""
         waiting = self.state.waiting
         count = bisect_right(waiting, time, key=_usable_at)
         for lab in waiting[:count]:
-            self.ledger.file(self._entry(lab), surprise)
+            self.ledger.file(self._entry(lab), doubt)
         del waiting[:count]
 
     def _entry(self, lab: LabResult) -> LabEntry:
         history, times = self.history, self.history.times
-        value = lab.value if lab.value is not None and isfinite(lab.value) else None
-        low, high = self.settings.range or (-inf, inf)
+        value = lab.value if lab.value is not None and abs(lab.value) < OVERFLOW else None
         if value is None:
             state = LabState.WITHDRAWN
         elif lab.censored:
@@ -152,7 +158,7 @@ class Memory:
         elif not self.is_usable(lab.sampled):
             state = LabState.UNUSABLE
         else:
-            state = LabState.ACCEPTED if low <= value <= high else LabState.SUSPECT
+            state = LabState.ACCEPTED
         # Rows that were scored while it was on its way did without it, whatever its stamp says.
         missed = len(times) if self.state.rows_seen else times.searchsorted(_usable_at(lab))
         used_from = nextafter(max(lab.sampled, times[missed - 1] if missed else -inf), inf)

@@ -1,15 +1,16 @@
 import numpy as np
 import pytest
 
+from softsensor.sensor.doubt import Doubt, outliers
 from softsensor.sensor.ledger import Ledger
 from softsensor.sensor.records import LabEntry, LabState
 
 
 def filed(values, estimate=None):
-    ledger = Ledger()
+    ledger, doubt = Ledger(), Doubt.of(0.35, np.array([0.0, 1.0]), (-np.inf, np.inf))
     bounds = (None, None) if estimate is None else (estimate - 0.1, estimate + 0.1)
     for time, value in enumerate(values):
-        ledger.file(LabEntry(time, time, value, LabState.ACCEPTED, estimate, *bounds), 0.35)
+        ledger.file(LabEntry(time, time, value, LabState.ACCEPTED, estimate, *bounds), doubt)
     return ledger
 
 
@@ -33,6 +34,9 @@ def test_a_lab_with_few_decimals_may_repeat_itself():
         ([0.5, 1.1, 1.2], []),
         ([0.5, 1.1, 0.52, 1.0], []),
         ([0.5, 1.1, 1.2, 11.0], [11.0]),
+        ([0.5, -9999, -9999, 0.5], [-9999, -9999]),
+        ([0.5, 4.8, 9999, 0.5], [4.8, 9999]),
+        ([0.5, 1.0, 0.0, 0.5], [1.0, 0.0]),
     ],
 )
 def test_a_surprising_result_needs_a_second_like_it(values, suspects):
@@ -40,11 +44,22 @@ def test_a_surprising_result_needs_a_second_like_it(values, suspects):
     assert [entry.value for entry in entries if entry.state is LabState.SUSPECT] == suspects
 
 
+def test_without_an_estimate_a_result_is_judged_by_the_others():
+    states = [entry.state for entry in filed([0.5, 1.4, 48.0]).entries]
+    assert states == [LabState.ACCEPTED, LabState.ACCEPTED, LabState.SUSPECT]
+
+
+def test_outliers_in_a_history():
+    values = np.random.default_rng(0).normal(0.5, 0.1, 200)
+    values[[20, 60, 61, 100, 101]] = 4.8, -9999, -9999, 1.5, 1.6
+    assert np.flatnonzero(outliers(values)).tolist() == [20, 60, 61]
+
+
 def test_news_tells_additions_from_corrections():
     ledger = filed([0.1, 0.2, 0.3])
     assert [entry.value for entry in ledger.news()] == [0.1, 0.2, 0.3]
-    ledger.file(LabEntry(1, 9, 0.2, LabState.ACCEPTED), np.inf)
+    ledger.file(LabEntry(1, 9, 0.2, LabState.ACCEPTED), Doubt())
     assert ledger.news() == []
-    ledger.file(LabEntry(1, 9, 0.25, LabState.ACCEPTED), np.inf)
+    ledger.file(LabEntry(1, 9, 0.25, LabState.ACCEPTED), Doubt())
     assert ledger.news() is None
     assert ledger.counts.total() == 3
