@@ -19,6 +19,7 @@ MEANINGS = {
     "inputs_lost": "Too many of the inputs that matter are unusable. See `softsensor tags`.",
     "stream_silent": "No readings are arriving. Try `softsensor check`.",
     "unfamiliar": "{} is unlike anything in the training data, given the other inputs.",
+    "recovering": "{} is back, but values that were filled in for it still weigh on the estimate.",
     "lab_overdue": "Lab results have stopped coming, so nothing checks the estimate.",
     "lab_suspect": "The latest lab result is mistyped, or a real excursion. See `softsensor labs`.",
     "lab_disagrees": "Recent lab results are further from the estimates than they used to be.",

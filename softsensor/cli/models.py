@@ -49,9 +49,8 @@ def _list(live: Live) -> None:
     sensor = live.open()
     status, champion = sensor.status(), champion_of(sensor)
     frozen = " It is frozen, so it learns from no lab result." if status.frozen else ""
-    say(
-        f"Model {champion.version} is the champion, since {live.moment(status.model_time)}.{frozen}\n"
-    )
+    since = live.moment(status.model_time)
+    say(f"Model {champion.version} is the champion, since {since}.{frozen}\n")
     roles = {status.waiting: "waits for approval", status.model: "champion"}
     print_table(
         ["Model", "Role", "Lab results", "Sampled from", "To"],
