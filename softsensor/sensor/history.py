@@ -78,8 +78,7 @@ class Tape(Generic[Table]):
         start, end = len(self.rows), len(self.rows) + len(new)
         if end > len(self._room):
             size = end + max(end // 4, 1024)
-            room: list[Any] = [np.empty((size, *c.shape[1:]), c.dtype) for c in vars(new).values()]
-            self._room = type(new)(*room)
+            self._room = type(new)(*(_blank(column, size) for column in vars(new).values()))
             self._write(self.rows, 0)
         self._write(new, start)
         self.rows = self._room[:end]
@@ -92,6 +91,10 @@ class Tape(Generic[Table]):
         """The rows added since the last call, and whether they replace all earlier ones."""
         stored, self._stored = self._stored, len(self.rows)
         return (None if stored == len(self.rows) else self.rows[stored:]), stored is None
+
+
+def _blank(like: NDArray[Any], size: int) -> Any:
+    return np.empty((size, *like.shape[1:]), like.dtype)
 
 
 def thin(history: History, samples: Floats, period: float, budget: int) -> History:
