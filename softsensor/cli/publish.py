@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     "--speed",
     type=click.FloatRange(0.01),
     metavar="TIMES",
-    help="How much faster than the plant to play.  [default: as fast as possible]",
+    help="How much faster than the plant to play; `inf` is flat out.  [default: all in 30 s]",
 )
 @click.option("--labs", type=options.EXISTING_FILE, help="Lab results, if they are not in DATA.")
 @click.option("--sensor", metavar="NAME", help="Play only this sensor's tags and lab results.")
@@ -45,21 +45,23 @@ def publish(
     from contextlib import closing
     from threading import Event
 
-    from softsensor.demo.player import Player, at_speed, messages
+    import numpy as np
+
+    from softsensor.demo.player import Player, at_speed, messages, watchable_speed
     from softsensor.formats.config import load_config
 
     config = load_config(config_file)
     names = [config.choose(sensor)] if sensor else config.sensors
     sensors = {name: config.sensors[name] for name in names}
     with closing(Player(broker, sensors, lambda note: print_notes([note]))) as player:
-        found = [_read(each, data, labs, file_options) for each in sensors.values()]
-        plants, starts = [plant for plant, _ in found], [start for _, start in found]
-        feed = messages(list(zip(sensors.values(), plants, strict=True)))
-        first = min(plant.rows.times[0] for plant in plants)
-        span = max(plant.rows.times[-1] for plant in plants) - first or 1
-        pace = at_speed(speed or float("inf"), min(starts))
-        with progress_bar(f"Playing {data.name}") as progress:
-            player.play(feed, pace, Event(), lambda time: progress(min((time - first) / span, 1)))
+        found = [(each, *_read(each, data, labs, file_options)) for each in sensors.values()]
+        feed = messages([(each, plant) for each, plant, _ in found])
+        times = np.unique(np.concatenate([plant.rows.times for _, plant, _ in found]))
+        news = times[times > min(known for _, _, known in found)]  # the rest goes at once
+        speed = speed or watchable_speed(news)
+        pace, span = at_speed(speed, min(news, default=times[-1])), np.ptp(times) or 1
+        with progress_bar(f"Playing {data.name} at --speed {speed:.6g}") as progress:
+            player.play(feed, pace, Event(), lambda time: progress((time - times[0]) / span))
     sent = ", ".join(f"{count:,} to {topic}" for topic, count in player.sent.items())
     say(f"Messages sent: {sent or 'none'}.")
 
@@ -67,7 +69,7 @@ def publish(
 def _read(
     sensor: SensorConfig, path: Path, labs: Path | None, file_options: tuple[str, ...]
 ) -> tuple[PlantData, float]:
-    """What the file holds for a sensor, and the time from which that is news to it."""
+    """What the file holds for a sensor, and the time at which its history ends."""
     from softsensor.cli.file_work import read
     from softsensor.formats.plant_data import read_plant_data
 
@@ -95,4 +97,4 @@ def _read(
     if data.labs and not data.reported and settings.lab_delay is None:
         notes.append("Lab results are sent as they are sampled, which flatters; set `lab_delay`.")
     print_notes(notes)
-    return data, max(known, data.rows.times[0])
+    return data, known

@@ -11,6 +11,7 @@ import queue
 import socket
 import threading
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from softsensor.cluster.session import attach
@@ -32,6 +33,9 @@ class RetrainerActor:
         from softsensor.cluster.pool import EvaluatorPool
 
         self._pool = EvaluatorPool()
+        # Loading now shows that the nodes can do the work, and makes the first retraining quick.
+        with self._pool.share(_load) as load:
+            load([_load("softsensor.sensor.retraining")] * 2)
 
     def retrain(self, request: bytes) -> Answer:
         from softsensor.formats.codec import pack, unpack
@@ -41,6 +45,10 @@ class RetrainerActor:
             return Answer(challenger=pack(retrain(unpack(request, RetrainRequest), self._pool)))
         except Exception as error:
             return Answer(error=describe(error))
+
+
+def _load(module: str) -> str:
+    return import_module(module).__name__
 
 
 def describe(error: Exception) -> str:

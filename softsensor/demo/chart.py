@@ -9,7 +9,7 @@ from softsensor.arrays import Floats, Ints
 
 AXIS = 5
 """The characters that the scale takes, on the left."""
-_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+_STEPS = (0.005, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.06, 0.075, 0.1, 0.15, 0.2)
 _DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # each dot's bit in Unicode
 
 
@@ -20,7 +20,12 @@ class Chart:
         self, width: int, height: int, times: tuple[float, float], values: tuple[float, float]
     ) -> None:
         self._shape = max(height, 1), max(width - AXIS, 1)
-        self._times, self._values = times, values
+        # The scale is widened until every other line stands at a round value.
+        lines, (low, high) = self._shape[0], values
+        self._step = next((step for step in _STEPS if step * lines >= high - low), high - low)
+        self._lowest = max(round((low + high - self._step * lines) / 2, 1), 0)
+        self._values = self._lowest - self._step / 2, self._lowest + self._step * (lines - 0.5)
+        self._times = times
         self._glyphs = np.full(self._shape, " ")
         self._ink = np.full(self._shape, "default", object)
         self._paper = np.full(self._shape, "default", object)
@@ -51,24 +56,22 @@ class Chart:
         self._glyphs[cells], self._ink[cells] = "●", colour
 
     def mark(self, time: float, label: str, colour: str, *, left: bool) -> None:
-        """A vertical rule, with its label underneath, to its left or right."""
+        """A vertical rule, with its label underneath, to its left or right, if there is room."""
         if self._times[0] <= time <= self._times[1]:
             column = int(self._columns(np.array(time)))
             free = self._glyphs[:, column] == " "
             self._glyphs[free, column], self._ink[free, column] = "┊", colour
-            text = Text(f" {label}┘"[-column - 1 :] if left else f"└{label} ", colour)
+            text = Text(f"{label}┘"[-column - 1 :] if left else f"└{label}", colour)
             marks, start = self._marks, column + 1 - len(text) if left else column
-            self._marks = Text.assemble(marks[:start], text, marks[start + len(text) :])
+            if marks.plain[start : start + len(text)].isspace():
+                self._marks = Text.assemble(marks[:start], text, marks[start + len(text) :])
 
     def __rich__(self) -> Text:
         height, width = self._shape
-        low, high = self._values
-        step = next(step for step in _STEPS if step >= 1.5 * (high - low) / height or step == 1)
-        ticks = step * np.arange(np.ceil(low / step), high // step + 1)
-        labels = dict(zip(self._rows(ticks, 1), ticks, strict=True))
         text = Text(no_wrap=True, overflow="crop")
-        for row in range(height):
-            text.append(f"{labels[row]:4.2f} " if row in labels else " " * AXIS, "dim")
+        for row, above in enumerate(reversed(range(height))):
+            level = self._lowest + above * self._step
+            text.append(" " * AXIS if above % 2 else f"{level:4.2f} ", "dim")
             cells = zip(self._ink[row], self._paper[row], self._glyphs[row], strict=True)
             for (ink, paper), run in groupby(cells, lambda cell: cell[:2]):
                 text.append("".join(cell[2] for cell in run), f"{ink} on {paper}")

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
 import pandas as pd
 
 from softsensor.arrays import Floats
@@ -47,7 +48,7 @@ def stretch(sensor: SensorConfig, furnace: Furnace, first: int, rows: int) -> Pl
 
 
 def _seconds(stamps: pd.Series) -> Floats:
-    return (stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float)
+    return np.asarray((stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), float)
 
 
 def _for_ever(sensor: SensorConfig, furnace: Furnace, first: int) -> Iterator[Message]:

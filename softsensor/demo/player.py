@@ -6,7 +6,6 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -14,15 +13,17 @@ from typing import NamedTuple
 import pandas as pd
 from kafka import TopicPartition
 from kafka.errors import KafkaError
+from pydantic import TypeAdapter
 
+from softsensor.arrays import Floats
 from softsensor.demo.broker import PARTITION_BYTES
 from softsensor.errors import SoftSensorError
-from softsensor.formats.config import Kafka, SensorConfig
+from softsensor.formats.config import Address, Kafka, SensorConfig
 from softsensor.formats.encoding import lab_message, reading_messages
 from softsensor.formats.message_format import MessageFormat
 from softsensor.formats.plant_data import PlantData
 from softsensor.sensor.records import Rows
-from softsensor.service.clients import group_id, open_admin, open_producer, reach
+from softsensor.service.clients import close_producer, group_id, open_admin, open_producer, reach
 
 PATIENCE = 30
 """Seconds that the broker may take to acknowledge a message."""
@@ -73,10 +74,27 @@ def _readings(topic: str, layout: MessageFormat, parts: list[PlantData]) -> Iter
         yield Message(rows.times[row], topic, key, value)
 
 
+def watchable_speed(times: Floats) -> float:
+    """The speed at which rows take half a minute, or less if they are few.
+
+    A sensor does not wait for its retrainings, so at full speed they would all come too late.
+    """
+    if len(times) < 2:
+        return math.inf
+    return max(float(times[-1] - times[0]) / min(30, len(times) / 100), 1)
+
+
 def at_speed(speed: float, start: float) -> Pace:
     """A pace at which the plant's time `start` is now."""
     now = time.time()
     return lambda plant_time: now + (plant_time - start) / speed
+
+
+def checked(address: str, option: str) -> str:
+    try:
+        return TypeAdapter[str](Address).validate_python(address)
+    except ValueError:
+        raise SoftSensorError(f"{option} {address!r}: write it as HOST:PORT") from None
 
 
 class Player:
@@ -92,10 +110,7 @@ class Player:
         """Messages that the broker has acknowledged, by topic."""
         self._address, self._say = address, say
         self._readers = {name: s.topics.readings + s.topics.labs for name, s in sensors.items()}
-        try:
-            kafka = Kafka(brokers=(address,), client={"max_block_ms": 10_000})
-        except ValueError:
-            raise SoftSensorError(f"--broker {address!r}: write it as HOST:PORT") from None
+        kafka = Kafka(brokers=(checked(address, "--broker"),), client={"max_block_ms": 10_000})
         kafka, self._forgets = reach(kafka)
         self._producer, self._admin = open_producer(kafka), open_admin(kafka)
         self._logs: dict[str, _Log] = defaultdict(_Log)
@@ -151,8 +166,7 @@ class Player:
 
     def close(self) -> None:
         self._admin.close()
-        with suppress(KafkaError):  # only after a failure is anything left to send
-            self._producer.close(timeout=1)
+        close_producer(self._producer)
 
 
 @dataclass

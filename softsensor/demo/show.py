@@ -17,7 +17,7 @@ from kafka import KafkaConsumer, TopicPartition
 from softsensor.demo.broker import Broker
 from softsensor.demo.furnace import PERIOD, TAP_ROWS, TARGET, blast_furnace
 from softsensor.demo.plant import HISTORY_ROWS, stretch, write_history
-from softsensor.demo.player import Player, at_speed, messages
+from softsensor.demo.player import Player, at_speed, checked, messages
 from softsensor.demo.story import DAY, Story
 from softsensor.demo.view import open_view
 from softsensor.formats.config import Config, load_config
@@ -25,7 +25,7 @@ from softsensor.service.clients import open_consumer, reach
 from softsensor.service.scorer import Service
 from softsensor.service.store import decisions
 
-ROWS_A_SECOND = 5 * TAP_ROWS
+ROWS_A_SECOND = 4 * TAP_ROWS
 CHANGE_AFTER = 10
 """Seconds until the ore changes. It changes back and forth each minute after that."""
 FRAME_SECONDS = 0.15
@@ -66,7 +66,7 @@ def run_demo(duration: float, metrics: str, seed: int, stop: threading.Event) ->
                 if job.done():
                     job.result()  # raises what stopped it
             if health := service.health.sensors.get(SENSOR):
-                if len(jobs) == 1:
+                if len(jobs) == 1 and (service.health.ray_up or story.troubled):
                     jobs.append(threads.submit(player.play, feed, at_speed(speed, start), stop))
                 if sum(health.status.retrains.values()) > len(story.decisions):
                     story.take_decisions(decisions(config, SENSOR))
@@ -91,7 +91,7 @@ def _configure(folder: Path, broker: Broker, metrics: str) -> Config:
         broker.create_topic(topic)
     settings = {
         "kafka": {"brokers": [broker.address]},
-        "metrics": metrics,
+        "metrics": checked(metrics, "--metrics"),
         "sensors": {SENSOR: {"target": TARGET, "history": "history.csv", "topics": TOPICS}},
     }
     (folder / "demo.yaml").write_text(yaml.safe_dump(settings))

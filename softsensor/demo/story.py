@@ -42,6 +42,10 @@ class Story:
     def over(self) -> bool:
         return self.latest is not None and self.now >= self.end
 
+    @property
+    def troubled(self) -> bool:
+        return any(event.kind == "warning" for event in self.events)
+
     def warn(self, text: str) -> None:
         self._tell("warning", text)
 
@@ -99,10 +103,10 @@ class Story:
                     f" (error {decision.challenger_rmse:.3f} against {decision.champion_rmse:.3f})"
                 )
             if decision.trigger == "first":
-                self._tell("note", f"{name} starts, trained on {decision.lab_results} lab results")
+                self._tell("note", f"{name} is trained, on {decision.lab_results} lab results")
             elif decision.outcome is Outcome.PROMOTED:
                 self._tell("model", f"{name}, retrained on Ray, takes over{scores}", name.lower())
-            elif decision.outcome is Outcome.REJECTED:
+            elif decision.outcome is Outcome.REJECTED and scores:
                 self._tell("note", f"{name} is not clearly better{scores}")
             else:
                 self._tell("note", f"Retraining {decision.outcome}: {decision.reason}")

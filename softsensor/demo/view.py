@@ -146,13 +146,13 @@ class _Screen:
         story = self._story
         times, ours, held = np.reshape(story.errors, (-1, 3)).T
         top = np.max([*ours, *held, 0.08])
-        chart = Chart(width, height, (story.start, story.end), (0, 1.05 * top))
+        chart = Chart(width, height, (story.start, story.end), (0, 1.1 * top))
         chart.line(times, held, HELD)
         chart.line(times, ours, ESTIMATE)
         return self._marked(chart)
 
     def _marked(self, chart: Chart) -> Chart:
-        for event in self._story.events:
+        for event in sorted(self._story.events, key=lambda event: event.kind == "model"):
             if event.mark:
                 chart.mark(event.time, event.mark, COLOURS[event.kind], left=event.kind == "ore")
         return chart
@@ -160,7 +160,8 @@ class _Screen:
     def _now(self) -> RenderableType:
         story = self._story
         if not (story.latest and story.health and story.estimates):
-            return Group(Text("Training the first model"), ProgressBar(1, story.trained))
+            step = "Starting Ray" if story.health else "Training the first model"
+            return Group(Text(step), ProgressBar(1, story.trained, pulse=bool(story.health)))
         _, estimate, lower, upper = story.estimates[-1]
         status, quality, grid = story.health.status, story.latest["quality"], _grid()
         grid.add_row("estimate", Text(f"{estimate:.3f} ± {(upper - lower) / 2:.3f}", ESTIMATE))

@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -15,6 +16,7 @@ from softsensor.cli import main
 from softsensor.demo.broker import PARTITION_BYTES, Broker
 from softsensor.demo.furnace import TAGS, blast_furnace
 from softsensor.demo.plant import HISTORY_ROWS
+from softsensor.demo.player import watchable_speed
 from softsensor.service.clients import group_id
 from tests.brokers import new_topic, open_broker, read_topic
 from tests.clusters import until
@@ -28,6 +30,7 @@ class Site:
         self.broker, self.config, self.data = broker, folder / "site.yaml", folder / "plant.csv"
         self.topics = {name: new_topic(broker, name) for name in ("readings", "labs", "estimates")}
         self.arguments = ["publish", str(self.config), str(self.data), "--broker", broker.address]
+        self.arguments[3:3] = ["--speed", "inf"]
 
     def write(self, table, **sensors):
         table.to_csv(self.data, index=False)
@@ -65,6 +68,12 @@ def test_nothing_is_sent_before_its_time(site):
     rows, labs = (read_topic(site.broker, site.topics[name]) for name in ("readings", "labs"))
     assert all(row.timestamp + 1 >= 1000 * began + 10 * n for n, row in enumerate(rows))
     assert rows[11].timestamp <= labs[0].timestamp <= rows[12].timestamp
+
+
+def test_by_default_a_file_takes_half_a_minute_or_less_but_never_longer_than_it_did():
+    assert watchable_speed(np.linspace(0, 30 * 86400, 10_000)) == 86400
+    assert watchable_speed(np.linspace(0, 3600, 200)) == 1800
+    assert watchable_speed(np.linspace(0, 1, 10_000)) == 1
 
 
 def test_the_configured_format_is_used(site):
@@ -131,7 +140,7 @@ def test_a_file_that_the_embedded_broker_cannot_hold_waits_for_its_reader(tmp_pa
 
 def test_the_endless_plant_writes_its_history_and_goes_on_from_it(site):
     site.write(blast_furnace(1), silicon={"history": "history.csv"})
-    command = [sys.executable, "-m", "softsensor.demo.plant", str(site.config), *site.arguments[3:]]
+    command = [sys.executable, "-m", "softsensor.demo.plant", str(site.config), *site.arguments[5:]]
     with subprocess.Popen(command) as plant:
         try:
             first = site.read("readings", at_least=2)[0]
