@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.times import format_time
@@ -66,19 +67,22 @@ def backtest(
     entries: dict[float, LabEntry] = {}
     request: RetrainRequest | None = None
     requested, ready = start, len(rows)
-    while position < len(rows):
-        if request is not None and position == ready:
-            swaps.append(Swap(requested, rows.times[ready - 1], _judge(sensor, request, workers)))
-            request, ready = None, len(rows)
-        parts.append(sensor.score(rows[position : min(position + BATCH, ready)], pause=True))
-        position += len(parts[-1])
-        if request is None and (request := sensor.request_retraining()) is not None:
-            requested = rows.times[position - 1]
-            ready = int(np.searchsorted(rows.times, requested + RETRAIN_DELAY))
-        changes = sensor.checkpoint()
-        decisions += changes.decisions
-        entries |= {entry.sampled: entry for entry in changes.labs}
-        progress(0.15 + 0.85 * (position - first) / (len(rows) - first))
+    with threadpool_limits(1, "blas"):  # as in the service
+        while position < len(rows):
+            if request is not None and position == ready:
+                swaps.append(
+                    Swap(requested, rows.times[ready - 1], _judge(sensor, request, workers))
+                )
+                request, ready = None, len(rows)
+            parts.append(sensor.score(rows[position : min(position + BATCH, ready)], pause=True))
+            position += len(parts[-1])
+            if request is None and (request := sensor.request_retraining()) is not None:
+                requested = rows.times[position - 1]
+                ready = int(np.searchsorted(rows.times, requested + RETRAIN_DELAY))
+            changes = sensor.checkpoint()
+            decisions += changes.decisions
+            entries |= {entry.sampled: entry for entry in changes.labs}
+            progress(0.15 + 0.85 * (position - first) / (len(rows) - first))
     return Backtest(Estimates.join(parts), swaps, decisions, list(entries.values()), sensor)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from softsensor.arrays import Bools, Floats
 
-LEFT, RIGHT, TOP, BOTTOM = 64, 24, 14, 44
+LEFT, RIGHT, TOP, BOTTOM = 76, 32, 14, 44
 MOST_DOTS = 1500
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _TIME_STEPS = (
@@ -76,10 +76,12 @@ class Plot:
     @property
     def frame(self) -> tuple[int, int, int, int]:
         """The left, right, top and bottom edges of the plotting area."""
-        return LEFT, self.width - RIGHT, TOP, self.height - BOTTOM
+        longest = max((len(label) for _, label in self.y.ticks), default=0)
+        return max(LEFT, 28 + 8 * longest), self.width - RIGHT, TOP, self.height - BOTTOM
 
     def across(self, x: Floats) -> Floats:
-        return LEFT + self.x.share(x) * (self.width - LEFT - RIGHT)
+        left, right, *_ = self.frame
+        return left + self.x.share(x) * (right - left)
 
     def down(self, y: Floats) -> Floats:
         return TOP + (1 - self.y.share(y)) * (self.height - TOP - BOTTOM)

@@ -151,7 +151,8 @@ def _front(tuned: Tuned) -> Plot | None:
         return None
     error, diversity = tuned.front.T
     plot = Plot(number_axis("Error", error), number_axis("Diversity", diversity), HALF, 300)
-    plot.dots("chosen", error[tuned.chosen], diversity[tuned.chosen])
+    for style in ("chosen", "hollow"):
+        plot.dots(style, error[tuned.chosen], diversity[tuned.chosen])
     plot.dots("lab", error, diversity)
     return plot
 

@@ -1,6 +1,7 @@
 """Scores a file's rows with a saved model."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from softsensor.search.workers import Progress
 from softsensor.sensor.engine import SoftSensor
@@ -14,9 +15,10 @@ BATCH = 8192
 def predict(model: Model, rows: Rows, progress: Progress = lambda share: None) -> Estimates:
     """One estimate for each row. The model learns nothing."""
     sensor, parts = SoftSensor.from_model(model), []
-    for start in range(0, len(rows), BATCH):
-        parts.append(sensor.score(rows[start : start + BATCH]))
-        progress(min((start + BATCH) / len(rows), 1.0))
+    with threadpool_limits(1, "blas"):  # the model shares a large batch among the cores itself
+        for start in range(0, len(rows), BATCH):
+            parts.append(sensor.score(rows[start : start + BATCH]))
+            progress(min((start + BATCH) / len(rows), 1.0))
     return Estimates.join(parts)
 
 
