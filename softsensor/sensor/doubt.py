@@ -32,7 +32,9 @@ class Doubt:
     def surprises(self, entry: LabEntry) -> bool:
         if entry.error is None:
             return not _within(entry, self.usual)
-        return abs(entry.error) > self.surprise or not _within(entry, self.credible)
+        # Models fall short when the inputs go far, so foreseeing half of a move explains it.
+        moved = 0.0 if entry.last_lab is None else abs((entry.value or 0.0) - entry.last_lab)
+        return abs(entry.error) > max(self.surprise, moved / 2) or not _within(entry, self.credible)
 
     def confirms(self, witness: LabEntry, surprising: LabEntry) -> bool:
         """Whether the witness missed the same way, and by about as much."""
