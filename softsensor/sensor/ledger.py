@@ -51,8 +51,6 @@ class Ledger:
         censored = entry.state is LabState.CENSORED
         if old and old.value == entry.value and censored == (old.state is LabState.CENSORED):
             return
-        if old is None and self._is_held(entry):
-            return
         if entry.state is LabState.ACCEPTED:
             at = self._place(entry.sampled)
             near = self.entries[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS]
@@ -106,13 +104,18 @@ class Ledger:
             self.counts[old.state] -= 1
         return old
 
-    def _is_held(self, entry: LabEntry) -> bool:
+    def note_repeat(self, entry: LabEntry) -> bool:
         """Whether this is an analyser repeating its last cycle, which is then noted on that.
 
         A lab with few decimals repeats itself too, but it also gives many values just once.
         """
         last = next(self.before(entry.sampled), None)
-        if last is None or entry.value is None or last.value != entry.value:
+        if (
+            last is None
+            or entry.value is None
+            or last.value != entry.value
+            or self.find(entry.sampled)
+        ):
             return False
         if last.held_until is None:
             recent = list(islice(self.before(entry.sampled), 22))

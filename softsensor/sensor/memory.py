@@ -144,8 +144,9 @@ class Memory:
         """Enter the lab results that are known by a time, each joined to the row of its sample."""
         waiting = self.state.waiting
         count = bisect_right(waiting, time, key=_usable_at)
-        for lab in waiting[:count]:
-            self.ledger.file(self._entry(lab), doubt)
+        for entry in map(self._entry, waiting[:count]):
+            if not (self.timed and self.ledger.note_repeat(entry)):
+                self.ledger.file(entry, doubt)
         del waiting[:count]
 
     def _entry(self, lab: LabResult) -> LabEntry:

@@ -7,7 +7,7 @@ import pytest
 from softsensor.errors import SoftSensorError
 from softsensor.sensor import memory
 from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.records import Estimates, LabState, Quality, Rows
+from softsensor.sensor.records import Estimates, LabResult, LabState, Quality, Rows
 from tests.sensors import add_up, furnace_events, furnace_settings, play, trained
 
 
@@ -110,6 +110,13 @@ def test_a_mistyped_result_in_the_history_is_not_learned():
     suspects = [e.sampled for e in sensor.lab_entries if e.state is LabState.SUSPECT]
     assert suspects == [labs[20].sampled]
     assert labs[20].sampled not in sensor.model.examples.sampled
+
+
+def test_equal_targets_in_a_table_without_times_all_count():
+    sensor = SoftSensor(furnace_settings(), timed=False)
+    rows = Rows(np.arange(90.0), np.random.default_rng(0).random((90, 8)))
+    sensor.load_history(rows, [LabResult(time, time, time // 10) for time in rows.times.tolist()])
+    assert len(sensor.lab_entries) == 90
 
 
 def test_the_window_stays_bounded(new_sensor, furnace):

@@ -10,7 +10,9 @@ def filed(values, estimate=None):
     ledger, doubt = Ledger(), Doubt.of(0.35, np.array([0.0, 1.0]), (-np.inf, np.inf))
     bounds = (None, None) if estimate is None else (estimate - 0.1, estimate + 0.1)
     for time, value in enumerate(values):
-        ledger.file(LabEntry(time, time, value, LabState.ACCEPTED, estimate, *bounds), doubt)
+        entry = LabEntry(time, time, value, LabState.ACCEPTED, estimate, *bounds)
+        if not ledger.note_repeat(entry):
+            ledger.file(entry, doubt)
     return ledger
 
 
