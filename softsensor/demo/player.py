@@ -31,6 +31,7 @@ Pace = Callable[[float], float]
 """The wall time at which to send what the plant sent at some time."""
 
 _BATCH_BYTES = 2**18
+_TICK = 0.1  # the embedded broker hands over one batch for each fetch, so tiny ones are slow
 
 
 class Message(NamedTuple):
@@ -125,7 +126,7 @@ class Player:
         """Until the feed ends or `stop` is set. `passed` is told the plant's time."""
         try:
             for batch in _batches(feed, pace):
-                stop.wait(max(0, pace(batch[0].time) - time.time()))
+                stop.wait(max(0, pace(batch[-1].time) - time.time()))
                 while self._forgets and not stop.is_set() and self._is_full():
                     stop.wait(0.2)
                 if stop.is_set():
@@ -191,7 +192,7 @@ def _batches(feed: Iterable[Message], pace: Pace) -> Iterator[list[Message]]:
         if size >= _BATCH_BYTES or pace(message.time) > due:
             if batch:
                 yield batch
-            batch, size, due = [], 0, max(pace(message.time), time.time())
+            batch, size, due = [], 0, max(pace(message.time), time.time()) + _TICK
         batch.append(message)
         size += message.size
     if batch:
