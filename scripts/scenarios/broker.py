@@ -1,0 +1,92 @@
+"""Kafka goes away, in whole and in part, moves its leaders, and refuses writes."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from confluent_kafka import KafkaError
+
+from scripts.scenarios.findings import Finding, every_lab, every_row
+from scripts.scenarios.plant import STEADY, furnace
+from scripts.scenarios.rig import SENSOR, TOPICS, Rig
+from scripts.scenarios.scorer import Scorer
+from softsensor.service.store import open_sensor
+
+GROWTH_MB = 50
+PARTITIONS = 4
+ERRORS = (
+    KafkaError.NOT_ENOUGH_REPLICAS,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,  # the client does not retry this and the next
+    KafkaError.UNKNOWN,
+)
+
+
+def run(folder: Path, quick: bool) -> Iterator[Finding]:
+    seconds, rate, errors = (1, 200, 1) if quick else (60, 2000, 4)
+    plant = furnace(30_000 if quick else 250_000, quick)
+    # Few lab results, so that the model stays small and any growth is the faults' doing.
+    plant.labs = plant.labs[:: 5 if quick else 200]
+    with Rig(folder, plant, nodes=3, partitions=PARTITIONS) as rig:
+        rig.add(retrain=STEADY)
+        _lead(rig, estimates=2, others=1)
+        with rig.serve() as scorer:
+            rig.feed(5 * rate)
+            rig.scored(scorer)
+            before = scorer.peak_memory(reset=True)
+            with rig.flowing(rate / 10):
+                with _down(rig, -1):
+                    time.sleep(seconds)
+                    reported = scorer.metric("broker_up") == [0]
+                yield _resumes(rig, scorer, f"All brokers down for {seconds} s")
+            # Readings keep coming fast while no estimate can leave, which tempts a buffer to grow.
+            with rig.flowing(rate), _down(rig, 2):
+                time.sleep(seconds)
+                reported &= scorer.metric("broker_up") == [0]
+            yield _resumes(rig, scorer, f"The estimates' leader down for {seconds} s")
+            with rig.flowing(rate / 10):
+                for node in (3,) if quick else (3, 1, 2):
+                    _lead(rig, estimates=node, others=node % 3 + 1)
+                    yield _resumes(rig, scorer, "A new leader for every partition")
+            for error in ERRORS:
+                with scorer.suspended():  # or the plant's producer would get the errors
+                    rig.feed(100)
+                    rig.flush()
+                    rig.broker.fail_produce(errors, error)
+                yield _resumes(rig, scorer, f"{errors} writes get {KafkaError(error).name()}")
+            growth = scorer.peak_memory() - before
+            scorer.shows("broker_up", 1)
+        if not quick:
+            yield Finding("`broker_up` is 0 in both outages", "so" if reported else "no", reported)
+        yield every_row(plant.rows.times[: len(rig.fed)], rig.estimates[SENSOR])
+        yield every_lab(plant.known_by(len(rig.fed)), open_sensor(rig.config, SENSOR))
+        yield Finding(
+            f"Memory grows by under {GROWTH_MB} MB",
+            f"{growth:.0f} MB at its peak, from {before:.0f} MB",
+            growth < GROWTH_MB,
+        )
+
+
+def _lead(rig: Rig, estimates: int, others: int) -> None:
+    for topic in TOPICS.values():
+        for partition in range(PARTITIONS if topic == "readings" else 1):
+            rig.broker.move_leader(topic, partition, estimates if topic == "estimates" else others)
+
+
+@contextmanager
+def _down(rig: Rig, node: int) -> Iterator[None]:
+    rig.broker.down(node)
+    try:
+        yield
+    finally:
+        rig.broker.up(node)
+
+
+def _resumes(rig: Rig, scorer: Scorer, fault: str) -> Finding:
+    """Fails by raising, if the scorer ends or never catches up."""
+    began, rows = time.monotonic(), len(rig.fed)
+    behind = rows - len({estimate.time for estimate in rig.estimates[SENSOR]})
+    rig.scored(scorer, rows)
+    return Finding(fault, f"{behind:,} rows caught up in {time.monotonic() - began:.0f} s", True)

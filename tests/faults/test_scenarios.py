@@ -1,0 +1,19 @@
+"""The fault script at its small sizes."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from scripts.faults import SCENARIOS, run
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_every_line_is_met(scenario):
+    # Not pytest's folder, whose name is too long for Ray's sockets.
+    with tempfile.TemporaryDirectory() as folder:
+        findings = list(run(scenario, Path(folder), quick=True))
+    assert findings
+    assert [str(finding) for finding in findings if not finding.met] == []
