@@ -159,7 +159,7 @@ class Running:
     def __init__(self, service, outcome):
         self.service, self.outcome = service, outcome
 
-    def until(self, condition, name="silicon", timeout=90):
+    def until(self, condition, name="silicon", timeout=60):
         """Wait for something to hold of a sensor's health, and return that health."""
         deadline = time.monotonic() + timeout
         while not ((health := self.service.health.sensors.get(name)) and condition(health)):

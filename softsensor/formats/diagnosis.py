@@ -14,6 +14,7 @@ from softsensor.formats.message_format import PRESETS, MessageFormat
 from softsensor.formats.messages import LabDecoder, ReadingDecoder, Refusal
 from softsensor.formats.payloads import Record, Rejected, Rejection, load
 from softsensor.formats.plant_data import PlantData
+from softsensor.formats.times import format_time
 from softsensor.formats.yaml_file import nearest
 from softsensor.sensor.merging import COLUMN, STAMP, TIME, VALUE
 from softsensor.sensor.records import Rows
@@ -164,8 +165,8 @@ def _times(table: Floats, naive: bool, history: PlantData | None, now: float) ->
     latest = table[table[:, TIME].argmax()]
     steps = np.diff(np.unique(table[:, TIME]))
     if not naive and now - latest[TIME] > max(HOUR / 2, 3 * np.median(steps) if len(steps) else 0):
-        age, sent = (format_duration(max(now - latest[at], 0)) for at in (TIME, STAMP))
-        text = f"the latest reading is stamped {age} ago, and reached Kafka {sent} ago"
+        stamped, sent = format_time(round(latest[TIME])), format_duration(now - latest[STAMP])
+        text = f"the latest reading is of {stamped}, and reached Kafka {sent} ago"
         yield Finding(Level.WARNING, text)
 
 

@@ -12,7 +12,7 @@ from softsensor.formats.message_format import ITSELF, KEY, MessageFormat
 from softsensor.formats.payloads import UNITS
 from softsensor.sensor.records import Estimates, LabResult, Quality, Reason, Rows
 
-QUOTED_BYTES = 8192
+QUOTED_BYTES = 4096
 """How much of a rejected message its dead letter holds."""
 
 _QUALITIES = [quality.name.lower() for quality in Quality]

@@ -98,6 +98,8 @@ class Merger:
         """Messages that came too late for their row. The caller may reset it."""
         self.refuted: list[tuple[str, int]] = []
         """The partition and offset of each message with a false stamp. The caller may clear it."""
+        self.reached = -inf
+        """How far the partitions let the rows go at the last release."""
         self.size = 0
         """How many readings wait."""
         self._chunks: list[tuple[float, float, Floats]] = []  # each with its first and last time
@@ -228,6 +230,7 @@ class Merger:
             reached = min(behind) if behind else self._clock(until, now)
             if reached <= self._front or behind:  # otherwise all have been quiet for a while
                 reached = min(reached, self._idle_front(idle))
+            self.reached = reached
             if reached >= self._oldest + self._lateness:
                 rows, stamp = self._take(reached)
         if self.labs and not (self.size or behind):

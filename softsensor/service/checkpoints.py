@@ -68,10 +68,10 @@ class Checkpoints:
             if self._has_news(lane):
                 self.soon(lane)
         for lane in [lane for lane in self._urgent if lane not in self._pending]:
-            store, offsets = lane.snapshot(self._positions)
-            self._pending[lane] = _Pending(
-                lane, self._outbox.sent, store, offsets, self._urgent.pop(lane)
-            )
+            afterwards = self._urgent.pop(lane)
+            if not lane.broken:
+                store, offsets = lane.snapshot(self._positions)
+                self._pending[lane] = _Pending(lane, self._outbox.sent, store, offsets, afterwards)
         for pending in list(self._pending.values()):
             if pending.written is None:
                 if pending.sent <= self._outbox.acknowledged:

@@ -1,11 +1,14 @@
 """Kafka clients. Each gets the user's options, and none of them is ever logged."""
 
 import logging
+import threading
+from concurrent.futures import Future
 from contextlib import closing
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaError, KafkaTimeoutError, NodeNotReadyError, UnknownBrokerIdError
+from kafka.net.compat import KafkaNetClient
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config import Kafka
@@ -46,6 +49,28 @@ _OURS = {
 class _Admin(KafkaAdminClient):  # type: ignore[misc]
     # Its connections use this option, but its constructor does not know it.
     DEFAULT_CONFIG = KafkaAdminClient.DEFAULT_CONFIG | {"ssl_ciphers": None}
+
+
+class _Connections(KafkaNetClient):  # type: ignore[misc]
+    """Takes a leader that is not among the listed brokers as one that is not ready yet.
+
+    Metadata can say that while a broker restarts. kafka-python raises, and then its producer
+    spins and its consumer never fetches from that broker again.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        manager, connect = self._manager, self._manager.get_connection
+
+        def get_connection(node: int | str, *arguments: Any, **named: Any) -> Any:
+            try:
+                return connect(node, *arguments, **named)
+            except UnknownBrokerIdError:
+                manager.update_backoff(node)
+                manager.cluster.request_update()
+                raise NodeNotReadyError(node) from None
+
+        manager.get_connection = get_connection
 
 
 class _LastComplaint(logging.Handler):
@@ -115,14 +140,27 @@ def open_admin(kafka: Kafka) -> KafkaAdminClient:
 
 
 def _open(kind: Any, kafka: Kafka, tuning: dict[str, Any]) -> Any:
-    options = _COMMON | tuning | _options(kafka.client) | _OURS
+    options: dict[str, Any] = _COMMON | tuning | _options(kafka.client) | _OURS
+    options["kafka_client"] = _Connections
     options = {key: value for key, value in options.items() if key in kind.DEFAULT_CONFIG}
-    _complaint.text = ""
+    _complaint.text, client = "", Future[Any]()
+
+    def connect() -> None:
+        try:
+            client.set_result(kind(bootstrap_servers=list(kafka.brokers), **options))
+        except Exception as error:
+            client.set_exception(error)
+
+    # kafka-python would wait for ever on a TLS handshake that gets no answer.
+    threading.Thread(target=connect, daemon=True).start()
     try:
-        return kind(bootstrap_servers=list(kafka.brokers), **options)
+        return client.result(options["bootstrap_timeout_ms"] / 1000 + 1)
     except (KafkaError, OSError, ValueError, RuntimeError) as error:
+        cause = (_complaint.text or str(error) or "no answer").removeprefix(
+            "KafkaConnectionError: "
+        )
         raise SoftSensorError(
-            f"cannot reach Kafka at {', '.join(kafka.brokers)} ({_complaint.text or error}); "
+            f"cannot reach Kafka at {', '.join(kafka.brokers)} ({cause}); "
             "check that it is running, and check `kafka.brokers` and `kafka.client`"
         ) from None
 

@@ -1,9 +1,13 @@
 """Takes sensors' turns at the retrainer."""
 
 import logging
+import time
 from collections.abc import Callable
 
-from softsensor.cluster.retrainer import Retrainer
+from softsensor.cluster.retrainer import Finished, Retrainer
+from softsensor.errors import SoftSensorError
+from softsensor.search.workers import InProcess
+from softsensor.sensor.retraining import retrain
 from softsensor.service.control import describe
 from softsensor.service.lane import Lane
 
@@ -26,20 +30,46 @@ class Coach:
     def tend(self, lane: Lane) -> None:
         """Queue this sensor if it is due, start what has room, and deliver what is done."""
         if lane.sensor.due:
-            self._queue.setdefault(lane.name, lane)
-        while self._queue and len(self.running) < AT_ONCE:
-            lane = self._queue.pop(next(iter(self._queue)))
-            lane.changed = True
-            if request := lane.sensor.request_retraining():
-                self.running[lane.name] = lane
-                self._retrainer.submit(lane.name, request, lane.config.retrain.timeout)
-        for finished in self._retrainer.poll():
-            lane = self.running.pop(finished.sensor)
-            self.seconds[lane.name] = finished.seconds
-            if finished.challenger:
-                decision = lane.sensor.deliver(finished.challenger)
+            if self._cannot_wait(lane):
+                self._train_here(lane)
             else:
-                decision = lane.sensor.fail(finished.error or "no model came back")
-            level = logging.INFO if finished.challenger else logging.WARNING
+                self._queue.setdefault(lane.name, lane)
+        while self._queue and len(self.running) < AT_ONCE:
+            first = self._queue.pop(next(iter(self._queue)))
+            first.changed = True
+            if request := first.sensor.request_retraining():
+                self.running[first.name] = first
+                self._retrainer.submit(first.name, request, first.config.retrain.timeout)
+        for finished in self._retrainer.poll():
+            self._deliver(self.running.pop(finished.sensor), finished)
+
+    def _cannot_wait(self, lane: Lane) -> bool:
+        """With no model at all, a backlog would be gone before Ray had answered, if it ever did."""
+        if lane.sensor.models:
+            return False
+        behind = time.time() - (lane.sensor.time or 0.0) > lane.patience
+        return behind or not self._retrainer.up or lane.sensor.status().retrain_failed
+
+    def _train_here(self, lane: Lane) -> None:
+        if request := lane.sensor.request_retraining():
+            began, challenger, problem = time.monotonic(), None, None
+            try:
+                challenger = retrain(request, InProcess())
+            except SoftSensorError as error:
+                problem = str(error)
+            self._deliver(lane, Finished(lane.name, challenger, problem, time.monotonic() - began))
+
+    def _deliver(self, lane: Lane, finished: Finished) -> None:
+        self.seconds[lane.name] = finished.seconds
+        if finished.challenger:
+            decision = lane.sensor.deliver(finished.challenger)
+        else:
+            decision = lane.sensor.fail(finished.error or "no model came back")
+        level = logging.INFO if finished.challenger else logging.WARNING
+        if decision.trigger == "first" and decision.champion:
+            log.info(
+                "%s: trained its first model, on %d lab results", lane.name, decision.lab_results
+            )
+        else:
             log.log(level, "%s: retraining. %s", lane.name, describe(decision))
-            self._decided(lane)
+        self._decided(lane)

@@ -45,7 +45,7 @@ class _ReadingFeed:
                 part[:, COLUMN] = own[own >= 0]
             if (first := lane.stream.offsets.get(source, 0)) > records[0].offset:
                 part = part[part[:, OFFSET] >= first]
-            if len(part) and (more := lane.add_readings(source, part, now)):
+            if len(part) and not lane.broken and (more := lane.add_readings(source, part, now)):
                 refused[lane] = refused.get(lane, []) + more
         return refused
 
@@ -66,7 +66,7 @@ class _LabFeed:
                 for lab, record in results.get(target, ())
                 if record.offset >= first
             ]
-            refused[lane] = own + (lane.add_labs(labs) if labs else [])
+            refused[lane] = own + (lane.add_labs(labs) if labs and not lane.broken else [])
         return refused
 
 

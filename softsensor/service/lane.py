@@ -18,7 +18,7 @@ from softsensor.sensor.merging import COLUMN, OFFSET, STAMP, TIME, VALUE, Merger
 from softsensor.sensor.records import Estimates, LabResult
 from softsensor.service.complaints import Complaints
 from softsensor.service.outbox import Outbox
-from softsensor.service.reader import partition_of
+from softsensor.service.reader import Reader, partition_of
 from softsensor.service.store import Store, StreamState
 
 SHORTEST_SILENCE = 5.0
@@ -46,6 +46,8 @@ class Lane:
         self.labs: list[str] = []
         """Those that hold only lab results."""
         self.changed, self.silent = False, False
+        self.broken = False
+        """Its engine has failed, so it stays at its last checkpoint until a restart."""
         self.taught = -inf
         """The wall clock at its last lab result."""
         self._outbox, self._key = outbox, self.name.encode()
@@ -53,6 +55,11 @@ class Lane:
         self._listening, self._next_notice = inf, -inf
         self._complaints = Complaints(log)
         self._measure_period()
+
+    @property
+    def patience(self) -> float:
+        """How long after one row the next is overdue."""
+        return max(VALID_FOR * (self.merger.period or UNKNOWN_PERIOD), SHORTEST_SILENCE)
 
     def _measure_period(self) -> None:
         """The sensor knows its period only once it has trained, so until then the rows tell."""
@@ -63,14 +70,9 @@ class Lane:
 
     def add_readings(self, source: str, table: Floats, now: float) -> list[Refusal]:
         """A column past the sensor's own holds its target, as an analyser sends it."""
+        if self.stream.zoned is False and (zoned := table[:, TIME] > 0).any():
+            self._meet_utc(len(np.unique(table[zoned, OFFSET])))
         table, refusals = self._in_one_zone(table, table[:, TIME], table[:, OFFSET])
-        if refusals and self.stream.zoned is False and self.merger.untouched:
-            refused = self.stream.rejected.get(Rejection.TIMEZONE, 0) + len(refusals)
-            if refused >= 3:  # no stray message, then
-                raise SoftSensorError(
-                    f"sensor {self.name}: its readings are in UTC, but its earlier times have no "
-                    "zone; set `timezone` to the zone that those are in, such as Europe/Berlin"
-                )
         if (analyser := table[:, COLUMN] == len(self.sensor.settings.columns)).any():
             results = table[analyser & np.isfinite(table[:, VALUE])][:, [TIME, VALUE, STAMP]]
             self.merger.labs.add(
@@ -80,6 +82,17 @@ class Lane:
         if len(table):
             self.merger.add(source, table, now)
         return refusals
+
+    def _meet_utc(self, messages: int) -> None:
+        """Readings in UTC have come after times without a zone. One of the two is the stray."""
+        messages += self.stream.rejected.get(Rejection.TIMEZONE, 0)
+        if not self.sensor.models:
+            self.stream.zoned = messages >= len(self.sensor.history_rows)
+        elif self.merger.untouched and messages >= 3:
+            raise SoftSensorError(
+                f"sensor {self.name}: its readings are in UTC, but its history's times have no "
+                "zone; set `timezone` to the zone that those are in, such as Europe/Berlin"
+            )
 
     def add_labs(self, labs: list[tuple[LabResult, float, int]]) -> list[Refusal]:
         """Results, each with its Kafka timestamp and its offset."""
@@ -121,13 +134,21 @@ class Lane:
             )
         self._outbox.send(self.config.topics.dead_letters, self._key, letters, essential=False)
 
+    def awaits_labs(self, reader: Reader) -> bool:
+        """A lab result that is still unread may belong before any of the readings."""
+        unread = [source for source in self.labs if source not in reader.ended]
+        if stuck := list(filter(reader.is_stuck, unread)):
+            self._complaints.warn(
+                "labs", f"{self.name}: going on without lab results from {stuck[0]}"
+            )
+        return len(stuck) < len(unread)
+
     def release(
-        self, ended: Mapping[str, float], now: float, passed: Mapping[str, float] | None
+        self, reader: Reader, now: float, passed: Mapping[str, float] | None
     ) -> Release | None:
         merger, release = self.merger, None
-        # A lab result that is still unread may belong before any of the readings.
-        if all(source in ended for source in self.labs):
-            release = merger.release(self.readings, ended, now, passed)
+        if not self.awaits_labs(reader):
+            release = merger.release(self.readings, reader.ended, now, passed)
         if merger.late:
             counts = self.stream.rejected
             counts[Rejection.LATE], merger.late = counts.get(Rejection.LATE, 0) + merger.late, 0
@@ -162,8 +183,7 @@ class Lane:
         if not all(source in ended for source in self.readings):
             return
         self._listening = min(self._listening, now)
-        period = self.merger.period or UNKNOWN_PERIOD
-        patience = max(VALID_FOR * period, SHORTEST_SILENCE)
+        patience = self.patience
         until = min((ended[source] for source in self.readings), default=now)
         if until - max(self.merger.heard, self._listening) < patience or self.merger.size:
             self.silent = False

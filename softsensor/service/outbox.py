@@ -19,7 +19,9 @@ ROOM_BYTES = 12 * 2**20
 BOOKKEEPING_BYTES = 500
 RETRY_AFTER = 0.5
 STUCK_AFTER = 30.0
-LOOK_AGAIN_AFTER = 600.0
+GIVE_UP_AFTER = 5.0
+"""Nothing waits longer than this for a message that is not essential."""
+LOOK_AGAIN_AFTER = 120.0
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +71,9 @@ class Outbox:
         )
 
     def send(self, topic: str, key: bytes, values: list[bytes], *, essential: bool = True) -> None:
-        """What is not essential is given up if the broker refuses it, or has no such topic."""
+        """What is not essential is given up if it fails, is slow, or would take too much room."""
+        if not essential and self._size > 2 * ROOM_BYTES:
+            return
         size = sum(map(len, values)) + BOOKKEEPING_BYTES * len(values)
         self._parcels.append(parcel := _Parcel(topic, key, values, size, essential))
         self.sent, self._size = self.sent + 1, self._size + size
@@ -96,7 +100,11 @@ class Outbox:
         while self._parcels:
             parcel = self._parcels[0]
             if parcel.futures and not parcel.futures[-1].is_done:
-                return
+                if parcel.essential or time.monotonic() - parcel.since < GIVE_UP_AFTER:
+                    return
+                self._missing[parcel.topic] = time.monotonic() + LOOK_AGAIN_AFTER
+                self._complaints.warn(parcel.topic, f"{parcel.topic} is not taking messages")
+                parcel.values, parcel.futures = [], []
             if len(parcel.futures) < len(parcel.values) or not all(
                 future.succeeded() for future in parcel.futures
             ):
@@ -116,7 +124,7 @@ class Outbox:
                 if future.failed():
                     error = future.exception
                     self._complaints.warn(parcel.topic, f"A send to {parcel.topic} failed: {error}")
-                    if parcel.essential or isinstance(error, KafkaTimeoutError):
+                    if parcel.essential:
                         again.append(value)
             parcel.values, parcel.futures = again + parcel.values[len(parcel.futures) :], []
             if parcel.values:

@@ -3,8 +3,11 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import OffsetSpec
@@ -38,20 +41,22 @@ def partition_of(source: str) -> TopicPartition:
 class Survey:
     asked: float  # the wall clock
     partitions: list[TopicPartition]
-    ends: dict[TopicPartition, int]  # of those that have a leader
+    ends: dict[TopicPartition, int]  # of those whose leader answered
 
 
 def survey(admin: KafkaAdminClient, topics: Collection[str]) -> Survey:
     """The partitions of those topics that exist, and their end offsets."""
     asked = time.time()
-    leaders = {
-        TopicPartition(topic["name"], part["partition_index"]): part["leader_id"]
-        for topic in admin.describe_topics(sorted(topics))
-        for part in topic["partitions"]
-    }
-    led = {partition: OffsetSpec.LATEST for partition, leader in leaders.items() if leader >= 0}
-    ends = {partition: end.offset for partition, end in admin.list_partition_offsets(led).items()}
-    return Survey(asked, sorted(leaders), ends)
+    led, ends = defaultdict[int, list[TopicPartition]](list), {}
+    for topic in admin.describe_topics(sorted(topics)):
+        for part in topic["partitions"]:
+            led[part["leader_id"]].append(TopicPartition(topic["name"], part["partition_index"]))
+    for leader, partitions in led.items():
+        if leader >= 0:
+            with suppress(KafkaError):  # one that is down must not hide the others
+                found = admin.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST))
+                ends.update({partition: end.offset for partition, end in found.items()})
+    return Survey(asked, sorted(chain(*led.values())), ends)
 
 
 class Reader:
@@ -79,6 +84,8 @@ class Reader:
         self._vouched: dict[str, float] = {}
         self._unmet: dict[str, tuple[int, float]] = {}  # a surveyed end that is not yet reached
         self._fetched: dict[str, list[Record]] = {}
+        self._highwater: dict[str, int | None] = {}
+        self._waited: dict[str, float] = {}  # seconds of trying, since a partition last yielded
         self._resetting: set[str] = set()
         self._paused: set[str] = set()
         self._complaints, self._closed = Complaints(log), threading.Event()
@@ -92,12 +99,18 @@ class Reader:
         for topic in sorted(set(topics) - {part.topic for part in self._survey.partitions}):
             log.warning("Waiting for the topic %s, which is missing or may not be read", topic)
         self._applied: Survey | None = None
+        self._all_answered = self._survey.asked
         self._surveyor = threading.Thread(target=self._keep_surveying, name="survey", daemon=True)
         self._surveyor.start()
 
     @property
     def up(self) -> bool:
-        return time.time() - self._survey.asked < DOWN_AFTER
+        """Whether every partition's leader has answered lately."""
+        return time.time() - self._all_answered < DOWN_AFTER
+
+    def is_stuck(self, source: str) -> bool:
+        """Whether a partition that is not at its end has long yielded nothing."""
+        return self._waited.get(source, 0.0) > DOWN_AFTER
 
     @property
     def sources(self) -> set[str]:
@@ -135,8 +148,10 @@ class Reader:
                 del self._fetched[source]
         for source, partition in self._partitions.items():
             end = self._consumer.highwater(partition)
-            if source in batches or (end or 0) > self._ends.get(source, 0):
+            if source in batches or end != self._highwater.get(source):
+                self._highwater[source] = end
                 self._ends[source] = max(self._ends.get(source, 0), end or 0)
+                self._waited.pop(source, None)
                 self._review(source)
         return dict(sorted(batches.items()))
 
@@ -190,6 +205,8 @@ class Reader:
         self.positions[source] = offset
 
     def _apply(self, latest: Survey) -> None:
+        # Time in which nothing was asked of the reader is not held against a partition.
+        elapsed = min(latest.asked - (self._applied or latest).asked, DOWN_AFTER / 4)
         self._applied = latest
         found = {source_name(partition): partition for partition in latest.partitions}
         if new := found.keys() - self._partitions.keys():
@@ -209,6 +226,8 @@ class Reader:
             self._ends[source] = end if stalled else max(end, self._ends.get(source, 0))
             self._unmet[source] = end, latest.asked
             self._review(source)
+        behind = self._partitions.keys() - self.ended.keys()
+        self._waited = {source: self._waited.get(source, 0.0) + elapsed for source in behind}
 
     def _ask_position(self, source: str) -> None:
         """The consumer also moves past offsets that hold no record, as transactions leave."""
@@ -226,15 +245,19 @@ class Reader:
         # With hundreds of topics a survey is work enough to be spaced out.
         while not self._closed.wait(min(max(SURVEY_EVERY, 10 * cost), DOWN_AFTER / 4)):
             try:
-                self._survey = survey(self._admin, self._topics)
-                cost = time.time() - self._survey.asked
-                if not was_up:
-                    log.info("Kafka answers again")
-                was_up = True
+                self._survey = latest = survey(self._admin, self._topics)
+                cost = time.time() - latest.asked
+                lost = [source_name(p) for p in latest.partitions if p not in latest.ends]
+                trouble = f"no leader answers for {', '.join(lost[:5])}"
+                if not lost:
+                    self._all_answered = latest.asked
             except (KafkaError, RuntimeError) as error:
-                if was_up and not self.up and not self._closed.is_set():
-                    log.warning("Kafka does not answer (%s); retrying", error)
-                    was_up = False
+                trouble = str(error)
+            if self.up != was_up and not self._closed.is_set():
+                if was_up := self.up:
+                    log.info("Kafka answers again")
+                else:
+                    log.warning("Kafka does not answer (%s); retrying", trouble)
 
     def close(self) -> None:
         self._closed.set()

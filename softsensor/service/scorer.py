@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 
 from threadpoolctl import threadpool_limits
@@ -31,7 +32,9 @@ POLL_SECONDS = 0.05
 ROUND_SECONDS = 0.5
 """Each sensor's status, silence and commands are looked at this often."""
 DRAIN_SECONDS = 10.0
-FACTOR_BYTES = 512 * 2**20
+CLAIM_SECONDS = 3.0
+"""A command that finds no scorer holds a sensor's lock for a moment."""
+FACTOR_BYTES = 256 * 2**20
 """For all sensors' factorisations. Those dropped are rebuilt by their next lab result."""
 WAITING_READINGS = 2_000_000
 """For all sensors, and a tenth of it for one. Partitions that run further ahead are paused."""
@@ -62,6 +65,11 @@ class Service:
         self._round: Iterator[Lane] = iter(())
         self._next_round = 0.0
 
+    @property
+    def port(self) -> int:
+        """The metrics' port, once it runs."""
+        return self._metrics.port
+
     def run(self, stop: threading.Event) -> None:
         """Score until `stop` is set, then store everything and return."""
         with ExitStack() as stack:
@@ -69,7 +77,7 @@ class Service:
                 self._open(stack, stop)
             except _Stopped:
                 return
-            log.info("Scoring; metrics are on port %d", self._metrics.port)
+            log.info("Scoring; metrics are on port %d", self.port)
             with threadpool_limits(1, "blas"), _little_collection():
                 while not stop.is_set():
                     self._step()
@@ -80,8 +88,7 @@ class Service:
         config = self._config
         stores = [Store(config.state, name) for name in self._names]
         for store in stores:
-            # A command that finds no scorer holds the lock for a moment.
-            if not store.claim(timeout=3):
+            if not store.claim(CLAIM_SECONDS):
                 raise SoftSensorError(
                     f"another scorer is running the sensor {store.name} in {config.state}; stop "
                     "it, or give each scorer its own sensors with --sensors"
@@ -143,13 +150,14 @@ class Service:
         self._checkpoints.advance()
 
     def _score(self, now: float) -> None:
-        ended = self._reader.ended
-        busy = [lane for lane in self._lanes.values() if lane.merger.busy]
+        reader = self._reader
+        busy = [lane for lane in self._lanes.values() if lane.merger.busy and not lane.broken]
         crowded = [lane for lane in busy if lane.merger.size > self._room]
         passed = self._passed() if crowded else {}
         for lane in busy:
-            if release := lane.release(ended, now, passed if lane in crowded else None):
-                lane.score(release, now, self._coach.tend)
+            if release := lane.release(reader, now, passed if lane in crowded else None):
+                with self._contained(lane):
+                    lane.score(release, now, self._coach.tend)
                 if release.rows:
                     seconds = time.time() - release.stamp
                     self._metrics.observe_latency(lane.name, seconds, len(release.rows))
@@ -158,10 +166,20 @@ class Service:
         ahead: set[str] = set()
         for lane in crowded:
             if lane.merger.size > self._room:
-                behind = [passed[source] for source in lane.readings if source not in ended]
-                last = min(behind, default=float("-inf"))
-                ahead.update(source for source in lane.readings if passed[source] > last)
-        self._reader.pause(ahead)
+                held = lane.awaits_labs(reader)
+                ahead.update(s for s in lane.readings if held or passed[s] > lane.merger.reached)
+        reader.pause(ahead)
+
+    @contextmanager
+    def _contained(self, lane: Lane) -> Iterator[None]:
+        """A defect that one sensor's data brings out must not stop the others."""
+        try:
+            yield
+        except Exception:
+            lane.broken = True
+            if all(other.broken for other in self._lanes.values()):
+                raise
+            log.exception("%s has failed, and stays at its last checkpoint", lane.name)
 
     def _passed(self) -> dict[str, float]:
         """How far each partition has come for any sensor.
@@ -188,7 +206,11 @@ class Service:
         """A round visits every sensor, a few milliseconds' worth at each step."""
         began = time.monotonic()
         for lane in self._round:
-            self._visit(lane)
+            if not lane.broken:
+                with self._contained(lane):
+                    self._visit(lane)
+            elif last := self._healths.get(lane.name):
+                self._healths[lane.name] = replace(last, silent=True)
             if time.monotonic() - began > 0.002:
                 return
         if began >= self._next_round:
@@ -196,7 +218,8 @@ class Service:
             self._round = self._visits()
 
     def _visits(self) -> Iterator[Lane]:
-        for name, action, reply in control.take_requests(self._config.state, self._lanes):
+        sound = {name for name, lane in self._lanes.items() if not lane.broken}
+        for name, action, reply in control.take_requests(self._config.state, sound):
             lane = self._lanes[name]
             try:
                 answer = control.Answer(True, control.apply(lane.sensor, action))
@@ -212,7 +235,7 @@ class Service:
 
     def _visit(self, lane: Lane) -> None:
         reader, stream = self._reader, lane.stream
-        if reader.up and not self._outbox.full:
+        if not self._outbox.full:
             lane.listen(reader.ended, time.time())
         self._coach.tend(lane)
         self._healths[lane.name] = SensorHealth(

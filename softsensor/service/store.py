@@ -80,16 +80,24 @@ class Store:
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        """A reader holds up the writer, so it should fetch what it needs and unpack it later."""
+        with (
+            self._explained("write" if write else "read"),
+            closing(sqlite3.connect(self.path, timeout=600, isolation_level=None)) as db,
+        ):
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            if (version := _version(db)) > VERSION:
+                raise SoftSensorError(
+                    f"has format version {version}, and this release reads up to {VERSION}; "
+                    "upgrade softsensor"
+                )
+            yield db
+            db.execute("COMMIT")
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
         try:
-            with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as db:
-                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                if (version := _version(db)) > VERSION:
-                    raise SoftSensorError(
-                        f"has format version {version}, and this release reads up to {VERSION}; "
-                        "upgrade softsensor"
-                    )
-                yield db
-                db.execute("COMMIT")
+            yield
         except SoftSensorError as error:
             raise SoftSensorError(f"the state in {self.path} {error}") from error
         except (sqlite3.DatabaseError, msgspec.ValidationError, ValueError) as error:
@@ -101,7 +109,7 @@ class Store:
                 sqlite3.SQLITE_BUSY,
             ):
                 raise SoftSensorError(
-                    f"cannot {'write' if write else 'read'} {self.path} ({error}). What it holds "
+                    f"cannot {verb} {self.path} ({error}). What it holds "
                     "is unharmed; check the disk's free space and the permissions, and start again"
                 ) from error
             raise SoftSensorError(
@@ -156,11 +164,20 @@ class Store:
         with self._transaction(write=False) as db:
             if not _version(db):
                 return None
-            (state,), (stream,) = _get(db, "state", SensorState), _get(db, "stream", StreamState)
-            rows, raw = _get(db, "rows", History), _get(db, "raw", Rows)
-            profile, models = _get(db, "profile", InputProfile), _get(db, "model", Model)
-            entries = [json.loads(text) for _, text in db.execute("SELECT * FROM labs ORDER BY 1")]
-            labs = msgspec.convert(entries, list[LabEntry])
+            kinds = ("state", "stream", "rows", "raw", "profile", "model")
+            parts = {kind: _fetch(db, kind) for kind in kinds}
+            entries = db.execute("SELECT entry FROM labs ORDER BY sampled").fetchall()
+
+        def get(kind: str, of: type[T]) -> list[T]:
+            return [unpack(data, of) for data in parts[kind]]
+
+        with self._explained("read"):
+            (state,), (stream,) = get("state", SensorState), get("stream", StreamState)
+            rows, raw = get("rows", History), get("raw", Rows)
+            profile, models = get("profile", InputProfile), get("model", Model)
+            labs = msgspec.convert([json.loads(text) for (text,) in entries], list[LabEntry])
+            if state.roster.champion not in [0, *(model.version for model in models)]:
+                raise ValueError("its model is missing")
         stored = Checkpoint(
             state=state,
             rows=join_rows(rows) if rows else None,
@@ -178,11 +195,14 @@ class Store:
 
     def read(self, kind: str, of: type[T], since: float = -inf) -> list[T]:
         """The stored parts of one kind, oldest first."""
+        parts = None
         if self.path.exists():
             with self._transaction(write=False) as db:
-                if _version(db):
-                    return _get(db, kind, of, since)
-        raise self.missing()
+                parts = _fetch(db, kind, since) if _version(db) else None
+        if parts is None:
+            raise self.missing()
+        with self._explained("read"):
+            return [unpack(data, of) for data in parts]
 
     def missing(self) -> SoftSensorError:
         return SoftSensorError(
@@ -198,9 +218,9 @@ def _put(db: sqlite3.Connection, kind: str, number: int, value: Any, until: floa
     db.execute("REPLACE INTO parts VALUES (?, ?, ?, ?)", (kind, number, until, pack(value)))
 
 
-def _get(db: sqlite3.Connection, kind: str, of: type[T], since: float = -inf) -> list[T]:
+def _fetch(db: sqlite3.Connection, kind: str, since: float = -inf) -> list[bytes]:
     query = "SELECT data FROM parts WHERE kind = ? AND until >= ? ORDER BY number"
-    return [unpack(data, of) for (data,) in db.execute(query, (kind, since))]
+    return [data for (data,) in db.execute(query, (kind, since))]
 
 
 def _last(db: sqlite3.Connection, kind: str) -> tuple[int, bytes | None]:
