@@ -106,6 +106,12 @@ def metric(port, name, **labels):
     return {}
 
 
+def has_retrained(port):
+    """A first model may be trained in the scorer, but a second one only on Ray."""
+    outcomes = "promoted", "rejected", "failed"
+    return sum(sum(metric(port, "retrains_total", outcome=o).values()) for o in outcomes) > 1
+
+
 def head_is_up(machine):
     return machine.passes(COMPOSE["ray-head"]["healthcheck"]["test"][1:])
 
@@ -153,13 +159,13 @@ def test_two_kubernetes_scorers_share_topics_and_a_ray_cluster_that_wants_its_to
     table["sulphur"] = 0.06 - 0.05 * table["silicon"]
     table.to_csv(machine.folder / "plant.csv", index=False)
     publish = ["softsensor", "publish", "/etc/softsensor/softsensor.yaml", "plant.csv"]
-    assert machine.passes([*publish, "--broker=kafka:9092"], pods[0], stderr=None)
+    assert machine.passes([*publish, "--broker=kafka:9092", "--speed=inf"], pods[0], stderr=None)
 
     command = CONTAINERS["scorer"]["command"]
     scorers = [machine.start(command, pod, POD_NAME=pod, RAY_AUTH_TOKEN=TOKEN) for pod in pods]
-    for pod in pods:  # with no history, even the first model comes from Ray
-        versions = machine.until(partial(metric, ports[pod], "model_version"))
-        assert versions.keys() == {files[pod]}
+    for pod in pods:
+        machine.until(partial(has_retrained, ports[pod]))
+        assert metric(ports[pod], "retrains_total", outcome="failed") == {files[pod]: 0}
         for probe in "startupProbe", "livenessProbe", "readinessProbe":
             assert get(ports[pod], CONTAINERS["scorer"][probe]["httpGet"]["path"])[0] == 200
     assert len(descendants("ray::Retrainer", worker.pid)) == len(pods)
