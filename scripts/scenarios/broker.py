@@ -50,6 +50,8 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
                 for node in (3,) if quick else (3, 1, 2):
                     _lead(rig, estimates=node, others=node % 3 + 1)
                     yield _resumes(rig, scorer, "A new leader for every partition")
+            if not quick:
+                yield from _side_topics(rig, scorer)
             for error in ERRORS:
                 with scorer.suspended():  # or the plant's producer would get the errors
                     rig.feed(100)
@@ -67,6 +69,19 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
             f"{growth:.0f} MB at its peak, from {before:.0f} MB",
             growth < GROWTH_MB,
         )
+
+
+def _side_topics(rig: Rig, scorer: Scorer) -> Iterator[Finding]:
+    """Estimates need neither the lab's partition nor the dead letters'."""
+    _lead(rig, estimates=1, others=1)
+    for topic in ("labs", "dead"):
+        rig.broker.move_leader(topic, 0, 3)
+    with _down(rig, 3):
+        rig.send("readings", b"not JSON")
+        rig.feed(1000)
+        yield _resumes(rig, scorer, "The lab results' and dead letters' leader stays down")
+        rig.stored(scorer, SENSOR, "readings")
+    rig.flush()
 
 
 def _lead(rig: Rig, estimates: int, others: int) -> None:

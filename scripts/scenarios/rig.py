@@ -86,7 +86,9 @@ class Rig:
             (self.state / f"{name}.sqlite").write_bytes(self.plant.state)
 
     def serve(self, *before: str) -> Scorer:
-        where = {"kafka": {"brokers": self.broker.addresses}, "metrics": "127.0.0.1:0"}
+        # Its fetches wait as long as they do on a real broker.
+        kafka = {"brokers": self.broker.addresses, "client": {"fetch_max_wait_ms": 100}}
+        where = {"kafka": kafka, "metrics": "127.0.0.1:0"}
         self.path.write_text(yaml.safe_dump(where | {"ray": self.ray, "sensors": self.sensors}))
         self.config = load_config(self.path)
         return Scorer(self.path, before)
@@ -168,7 +170,7 @@ class Rig:
     def consumer(self, sensor: str = "reader") -> Iterator[Consumer]:
         """It has a sensor's group, to look at its offsets, and neither joins nor commits."""
         own = {"group.id": group_id(sensor), "enable.auto.commit": False}
-        tuning = {"fetch.wait.max.ms": 20, "fetch.error.backoff.ms": 20}
+        tuning = {"fetch.wait.max.ms": 50, "fetch.error.backoff.ms": 20}
         with closing(Consumer(self._client | own | tuning)) as consumer:
             yield consumer
 
@@ -181,7 +183,7 @@ class Rig:
         with self.consumer() as consumer:
             consumer.assign([TopicPartition("estimates", 0, OFFSET_BEGINNING)])
             while not self._closed.is_set():
-                for record in consumer.consume(10_000, 0.02):
+                for record in consumer.consume(10_000, 0.05):
                     if record.error():
                         continue
                     if record.offset() != offset:

@@ -73,7 +73,7 @@ class Scorer:
         while not (value := condition()):
             assert not self.ended, f"serve ended before {what}: {self.log[-300:]!r}"
             assert time.monotonic() < deadline, f"{PATIENCE} s passed before {what}"
-            time.sleep(0.05)
+            time.sleep(0.1)
         return value
 
     def metric(self, name: str, *labels: str) -> list[float]:
