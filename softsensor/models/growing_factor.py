@@ -1,56 +1,42 @@
-"""A Cholesky factor that grows by rows."""
+"""The inverse of a Cholesky factor, which grows by rows."""
 
 import numpy as np
 
 from softsensor.arrays import Floats
-from softsensor.models.linalg import invert_factor
 
-PANEL = 128
+PANEL = 64
 
 
 class GrowingFactor:
-    """L, kept as panels of rows, so that growing copies little and only the triangle is stored.
+    """L⁻¹ for K = LLᵀ, kept as panels of rows, so that growing copies little.
 
-    A panel holds its part left of the diagonal and the inverse of its diagonal block, which turns
-    both triangular solves into matrix products.
+    With the inverse, both triangular solves are products, and one pass over memory does the two.
+    That pass is most of what learning one example costs.
     """
 
     def __init__(self) -> None:
-        self._panels: list[tuple[Floats, Floats]] = []
+        self._panels: list[Floats] = []
 
     def __len__(self) -> int:
-        return sum(self._panels[-1][0].shape) if self._panels else 0
+        return self._panels[-1].shape[1] if self._panels else 0
 
     @property
     def nbytes(self) -> int:
-        return sum(left.nbytes + inverse.nbytes for left, inverse in self._panels)
+        return sum(panel.nbytes for panel in self._panels)
 
-    def append(self, left: Floats, corner: Floats) -> None:
-        """Add the rows [left, corner]: (count, len(self)), and lower triangular (count, count)."""
-        inverse = invert_factor(corner.copy())
-        if self._panels and len(self._panels[-1][0]) + len(left) <= PANEL:
-            above, first = self._panels.pop()
-            left, middle = np.hsplit(left, [above.shape[1]])
-            left = np.concatenate([above, left])
-            blank = np.zeros((len(first), len(inverse)))
-            inverse = np.block([[first, blank], [-inverse @ middle @ first, inverse]])
-        self._panels.append((left, inverse))
+    def append(self, rows: Floats) -> None:
+        """Add rows of L⁻¹, (count, len(self) + count)."""
+        if self._panels and len(self._panels[-1]) + len(rows) <= PANEL:
+            above = self._panels.pop()
+            rows = np.concatenate([np.zeros((len(above), rows.shape[1])), rows])
+            rows[: len(above), : above.shape[1]] = above
+        self._panels.append(rows)
 
-    def forward(self, rows: Floats) -> Floats:
-        """L⁻¹r for each row r of `rows`, (count, n)."""
-        solved = rows.copy()
-        for left, inverse in self._panels:
-            start = left.shape[1]
-            part = solved[:, start : start + len(left)]
-            part[:] = (part - solved[:, :start] @ left.T) @ inverse.T
-        return solved
-
-    def backward(self, rows: Floats) -> Floats:
-        """L⁻ᵀr for each row r of `rows`, (count, n)."""
-        solved = rows.copy()
-        for left, inverse in reversed(self._panels):
-            start = left.shape[1]
-            part = solved[:, start : start + len(left)]
-            part[:] = part @ inverse
-            solved[:, :start] -= part @ left
-        return solved
+    def solve(self, rows: Floats) -> tuple[Floats, Floats]:
+        """L⁻¹r and K⁻¹r for each row r of `rows`, (count, n)."""
+        half, whole = np.zeros((2, *rows.shape))
+        for panel in self._panels:
+            count, end = panel.shape
+            part = half[:, end - count : end] = rows[:, :end] @ panel.T
+            whole[:, :end] += part @ panel
+        return half, whole

@@ -6,13 +6,12 @@ import numpy as np
 
 from softsensor.arrays import Floats, Ints
 from softsensor.models.growing_factor import PANEL, GrowingFactor
-from softsensor.models.linalg import ridge_factor, solve_lower
+from softsensor.models.linalg import invert_factor, ridge_factor, solve_lower
 from softsensor.models.plant_kernel import (
     NOISE_FLOOR,
     PlantKernel,
     Terms,
     decay,
-    radial,
     time_terms,
 )
 from softsensor.models.warp import Warp
@@ -55,33 +54,28 @@ class OnlineKELM:
         `seen[i]` of them were known when example i was sampled.
         """
         if not (done := len(self.factor)):
-            self._z, self._surprise = np.empty((len(self.design.warps), 0)), np.zeros(_RUN)
-            self._places = np.empty((0, self._kernel.metric.shape[1]))
-            self.unseen = self._z  # (warps, n) each example's estimate when it was sampled
+            none = np.empty((len(self.design.warps), 0))
+            self._z = self._alpha = self.unseen = none  # `unseen`: each estimate at its sampling
+            self._places = np.empty((self._kernel.metric.shape[1] + 2, 0))
+            self._surprise = np.zeros(_RUN)
         self._times, self._x = times, x
-        self._places = np.concatenate([self._places, self._kernel.place(x[done:])])
+        # One product of these with `_place` of any rows gives 1 + sharpness d².
+        sharpness = self._kernel.scales.sharpness
+        places, squares, ones = np.hsplit(self._place(x[done:]) * sharpness, [-2, -1])
+        self._places = np.hstack([self._places, np.hstack([-2 * places, ones, squares + 1]).T])
         for start in range(done, len(y), PANEL):
             new = slice(start, min(start + PANEL, len(y)))
             self._extend(new, y[new], seen[new])
-        self._alpha = self.factor.backward(self._z)
-        middle = self._places.mean(axis=0)
-        b, sharpness = self._places - middle, self._kernel.scales.sharpness
-        right = np.vstack([-2 * b.T, np.ones(len(b)), np.sum(b * b, axis=1) + 1 / sharpness])
-        self._middle, self._right = middle, np.ascontiguousarray(right * sharpness)
         self._live = self._fold(max([times.max(), *self._kernel.changes]), np.inf)
 
     def predict(self, times: Floats, x: Floats) -> Floats:
         """(warps, rows) in the target's units. No change of the plant may lie among `times`."""
-        first, last = times.min(), times.max()
-        fold = self._live if first >= self._live.first else self._fold(first, last)
-        centred = x - self._kernel.centre
-        places = centred @ self._kernel.metric
-        a = places - self._middle
-        left = np.column_stack([a, np.einsum("ij,ij->i", a, a), np.ones(len(a))])
-        sums = centred @ fold.linear
+        first = times.min()
+        fold = self._live if first >= self._live.first else self._fold(first, times.max())
+        places, sums = self._place(x), (x - self._kernel.centre) @ fold.linear
         step = _CACHED // len(self._times) + 1
         for start in range(0, len(x), step):
-            kernel = left[start : start + step] @ self._right
+            kernel = places[start : start + step] @ self._places
             sums[start : start + step] += np.reciprocal(kernel, out=kernel) @ fold.radial
         s = self._kernel.scales
         sums = sums.T.reshape(-1, len(self._alpha), len(x))
@@ -91,30 +85,38 @@ class OnlineKELM:
             in_time = np.array([short, short * gaps, decay(gaps, s.long_time)])
             z += fold.in_time[side] @ in_time + sums[side + 1] * decay(gaps, s.drift_time)
         if len(fold.among):
-            z += self._alpha[:, fold.among] @ self._between(times, x, places, fold.among).T
+            z += self._alpha[:, fold.among] @ self._between(times, x, fold.among).T
         return self._in_units(z)
 
     def _in_units(self, z: Floats) -> Floats:
         pairs = zip(self.design.warps, z, strict=True)
         return np.array([warp.mean(row, self.design.variance) for warp, row in pairs])
 
-    def _between(self, times: Floats, x: Floats, places: Floats, old: slice | Ints) -> Floats:
+    def _place(self, x: Floats) -> Floats:
+        places = self._kernel.place(x)
+        return np.column_stack([places, np.einsum("ij,ij->i", places, places), np.ones(len(x))])
+
+    def _between(self, times: Floats, x: Floats, old: slice | Ints) -> Floats:
         k = self._kernel
         weighted = (x - k.centre) * k.weights
         linear = weighted @ self._x[old].T - (weighted @ k.centre)[:, None]
-        near = radial(places, self._places[old], k.scales.sharpness)
-        in_time = time_terms(times, self._times[old], k.changes)
-        return Terms(k.scales, linear, near, *in_time).total()
+        radial = 1 / np.maximum(self._place(x) @ self._places[:, old], 1)
+        return Terms(
+            k.scales, linear, radial, *time_terms(times, self._times[old], k.changes)
+        ).total()
 
     def _extend(self, new: slice, y: Floats, seen: Ints) -> None:
-        kernel = self._between(self._times[new], self._x[new], self._places[new], slice(new.stop))
-        left = self.factor.forward(kernel[:, : new.start])
+        kernel = self._between(self._times[new], self._x[new], slice(new.stop))
+        left, solved = self.factor.solve(kernel[:, : new.start])
         errors = np.array([warp(y) for warp in self.design.warps]) - self._z @ left.T
         corner = self._corner(kernel[:, new] - left @ left.T, errors[0])
-        self.factor.append(left, corner)
-        self._z = np.hstack([self._z, solve_lower(corner, errors)])
-        rows = np.hstack([left, corner]) * (np.arange(new.stop) < seen[:, None])
-        self.unseen = np.hstack([self.unseen, self._in_units(self._z @ rows.T)])
+        inverse = invert_factor(corner.copy())
+        rows, z = np.hstack([-inverse @ solved, inverse]), errors @ inverse.T
+        self.factor.append(rows)
+        self._z = np.hstack([self._z, z])
+        self._alpha = np.hstack([self._alpha, np.zeros_like(z)]) + z @ rows
+        known = np.hstack([left, corner]) * (np.arange(new.stop) < seen[:, None])
+        self.unseen = np.hstack([self.unseen, self._in_units(self._z @ known.T)])
 
     def _corner(self, covariance: Floats, errors: Floats) -> Floats:
         """The new examples' factor, with more noise for each that is a lone outlier in its turn."""

@@ -54,7 +54,7 @@ def lay_out(
             start = own[0].near
         edges = start + _edges(given.span or horizon, window.period, count)
         for lag in range(len(edges) - 1):
-            table.append((tag, edges[lag], edges[lag + 1], lag, -0.3 * lag))
+            table.append((tag, edges[lag], edges[lag + 1], lag, -0.3 * lag - 0.0 * (lag > 0)))
         if not given.span:
             for lag, one in enumerate(one for one in own if one.near >= start):
                 table.append((tag, one.near, one.far, count + 1 + lag, 0.0))

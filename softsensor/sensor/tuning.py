@@ -69,7 +69,8 @@ def tune(
     layout, scan = choose_layout(window, settings, changes, workers)
     report(0.25)
     with workers.share(partial(_read, layout.sample)) as read:
-        plain, warped = read([False, True])
+        fitted = read([False, True])
+    plain, warped = (_open_minded(one, layout.sample) for one in fitted)
     report(0.7)
     parts = _Parts(window, layout, [plain, warped], workers)
     kelm_rng, ensemble_rng = np.random.default_rng(seed).spawn(2)
@@ -89,7 +90,7 @@ def tune(
         summary["looks back"] = format_duration(dynamics.reach)
     if ensemble:
         summary["ensemble"] = f"{len(ensemble.c)} ELMs of {hidden} nodes"
-    insights = describe_tags(layout, plain, scan, settings)
+    insights = describe_tags(layout, fitted[0], scan, settings)
     report(1.0)
     until, count = float(window.sampled.max()), len(window.values)
     return Tuned(
@@ -118,6 +119,15 @@ def _changes(window: Window, previous: Tuned | None) -> Floats:
 
 def _read(sample: Sample, warped: bool) -> Reading:
     return read_fit(sample, fit_kernel(sample, warped=warped, rounds=(16, 8, 8)))
+
+
+def _open_minded(reading: Reading, sample: Sample) -> Reading:
+    """Soon after a change, no feature is ruled out: what was irrelevant may matter now."""
+    if not len(sample.changes):
+        return reading
+    fit, since = reading.fit, np.sum(sample.times >= sample.changes[-1])
+    doubt = 0.5 * np.exp(-since / _SAME_CHANGE) / len(fit.linear)
+    return replace(reading, fit=replace(fit, linear=fit.linear + doubt))
 
 
 class _Parts:
