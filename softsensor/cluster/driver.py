@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from softsensor.cluster.session import attach
+from softsensor.cluster.session import NICENESS, attach
 from softsensor.errors import SoftSensorError
 
 
@@ -58,7 +58,7 @@ def describe(error: Exception) -> str:
 
 
 def main() -> None:
-    os.nice(10)
+    os.nice(NICENESS)
     scorer = socket.socket(fileno=0)
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
 

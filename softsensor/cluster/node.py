@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 import click
 import psutil
 
-from softsensor.cluster.session import LOOPBACK, silence_ray
+from softsensor.cluster.session import LOOPBACK, NICENESS, silence_ray
 from softsensor.errors import SoftSensorError
 from softsensor.signals import stop_on_signals
 
@@ -45,7 +45,7 @@ def main(
     """Run a Ray head or worker until it is stopped. RAY_AUTH_TOKEN holds the cluster's token."""
     stop = stop_on_signals()
     if folder:  # this node serves the process that started it, and must not slow or outlive it
-        os.nice(10)
+        os.nice(NICENESS)
         threading.Thread(target=_await_owner, args=[stop]).start()
     home = folder or Path(tempfile.mkdtemp(prefix="softsensor-ray-"))
     if sys.platform == "linux":  # orphans come to this process, so `_end_processes` finds them

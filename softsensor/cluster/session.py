@@ -25,6 +25,8 @@ from softsensor.errors import SoftSensorError
 LOOPBACK = "127.0.0.1"
 LOCAL_EVALUATORS = 8
 START_SECONDS = 120
+NICENESS = 5
+"""Scoring gets three times Ray's share of a core. Much more starves Ray on a busy machine."""
 
 _ENVIRONMENT = {
     # Despite its name, this acts on Linux too: Ray never probes the network for its own address.

@@ -9,7 +9,7 @@ from softsensor.arrays import Floats, Ints
 
 AXIS = 5
 """The characters that the scale takes, on the left."""
-_STEPS = (0.005, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.06, 0.075, 0.1, 0.15, 0.2)
+_STEPS = (0.005, 0.01, 0.015, 0.02, 0.025, 0.03, 0.04, 0.05, 0.06, 0.07, 0.08, 0.1, 0.15, 0.2)
 _DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])  # each dot's bit in Unicode
 
 
@@ -29,7 +29,7 @@ class Chart:
         self._glyphs = np.full(self._shape, " ")
         self._ink = np.full(self._shape, "default", object)
         self._paper = np.full(self._shape, "default", object)
-        self._marks = Text(" " * self._shape[1])
+        self._marks = Text(" " * width)
 
     def band(self, times: Floats, lower: Floats, upper: Floats, colour: str) -> None:
         centres = np.linspace(*self._times, 2 * self._shape[1] + 1)[1::2]
@@ -61,13 +61,13 @@ class Chart:
             column = int(self._columns(np.array(time)))
             free = self._glyphs[:, column] == " "
             self._glyphs[free, column], self._ink[free, column] = "┊", colour
-            text = Text(f"{label}┘"[-column - 1 :] if left else f"└{label}", colour)
-            marks, start = self._marks, column + 1 - len(text) if left else column
-            if marks.plain[start : start + len(text)].isspace():
+            text = Text(f"{label}┘" if left else f"└{label}", colour)
+            marks, start = self._marks, AXIS + column + (1 - len(text) if left else 0)
+            if start >= 0 and marks.plain[start : start + len(text)] == " " * len(text):
                 self._marks = Text.assemble(marks[:start], text, marks[start + len(text) :])
 
     def __rich__(self) -> Text:
-        height, width = self._shape
+        height = self._shape[0]
         text = Text(no_wrap=True, overflow="crop")
         for row, above in enumerate(reversed(range(height))):
             level = self._lowest + above * self._step
@@ -76,7 +76,7 @@ class Chart:
             for (ink, paper), run in groupby(cells, lambda cell: cell[:2]):
                 text.append("".join(cell[2] for cell in run), f"{ink} on {paper}")
             text.append("\n")
-        return text.append(" " * AXIS).append(self._marks[:width])
+        return text.append(self._marks)
 
     def _columns(self, times: Floats) -> Ints:
         width = self._shape[1]

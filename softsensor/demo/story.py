@@ -99,13 +99,11 @@ class Story:
         for decision in decisions[len(self.decisions) :]:
             name, scores = f"Model {decision.model}", ""
             if decision.challenger_rmse and decision.champion_rmse:
-                scores = (
-                    f" (error {decision.challenger_rmse:.3f} against {decision.champion_rmse:.3f})"
-                )
+                scores = f" (error {decision.challenger_rmse:.3f} vs {decision.champion_rmse:.3f})"
             if decision.trigger == "first":
                 self._tell("note", f"{name} is trained, on {decision.lab_results} lab results")
             elif decision.outcome is Outcome.PROMOTED:
-                self._tell("model", f"{name}, retrained on Ray, takes over{scores}", name.lower())
+                self._tell("model", f"{name} comes from Ray and takes over{scores}", name.lower())
             elif decision.outcome is Outcome.REJECTED and scores:
                 self._tell("note", f"{name} is not clearly better{scores}")
             else:

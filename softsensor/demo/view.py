@@ -17,7 +17,7 @@ from rich.text import Text
 from softsensor.demo.chart import AXIS, Chart
 from softsensor.demo.story import DAY, Story
 
-TREND_SECONDS = 1.5 * DAY
+COLUMN_SECONDS = 1800
 SIDE = 30
 ESTIMATE, BAND, LAB, HELD = "deep_sky_blue1", "grey23", "orange1", "grey58"
 COLOURS = {
@@ -36,7 +36,7 @@ COLOURS = {
 def open_view(story: Story, metrics: str) -> Iterator[Callable[[], None]]:
     """Yields the function that brings the screen up to date."""
     console = Console(markup=False, highlight=False)
-    if console.is_interactive:
+    if console.is_interactive and not console.options.ascii_only:
         screen = _Screen(story, metrics)
         with Live(screen, console=console, screen=True, auto_refresh=False) as live:
             yield live.refresh
@@ -132,9 +132,9 @@ class _Screen:
     def _trend(self, width: int, height: int) -> Chart:
         story = self._story
         # Moving by whole characters keeps what is already drawn steady.
-        step = TREND_SECONDS / max(width - AXIS, 1)
-        end = max(np.ceil(story.now / step) * step, story.start + TREND_SECONDS)
-        chart = Chart(width, height, (end - TREND_SECONDS, end), (0.2, 0.8))
+        span = COLUMN_SECONDS * max(width - AXIS, 1)
+        end = max(COLUMN_SECONDS * (story.now // COLUMN_SECONDS + 1), story.start + span)
+        chart = Chart(width, height, (end - span, end), (0.2, 0.8))
         times, estimates, lower, upper = np.reshape(story.estimates, (-1, 4)).T
         chart.band(times, lower, upper, BAND)
         chart.line(times, estimates, ESTIMATE)
@@ -181,12 +181,13 @@ class _Screen:
             grid.add_row(name, bar, Text(f"{score:3.1f}", colour))
         return grid
 
-    def _events(self, lines: int) -> Table:
-        grid, events = _grid(), self._story.events
+    def _events(self, lines: int) -> Text:
+        events = self._story.events
         lasting = [event for event in events[:-1] if event.kind != "note"]
-        for event in (lasting + events[-1:])[-lines:]:
-            grid.add_row(_clock(self._story, event.time), Text(event.text, COLOURS[event.kind]))
-        return grid
+        return Text("\n", no_wrap=True, overflow="ellipsis").join(
+            Text.assemble((_clock(self._story, time), "dim"), " ", (text, COLOURS[kind]))
+            for time, kind, text, _ in (lasting + events[-1:])[-lines:]
+        )
 
 
 def _panel(content: RenderableType, title: str, *legend: tuple[str, str]) -> Panel:

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info
 
 from softsensor import AquilaKELM, NSDEEnsemble
 from softsensor.cluster.evaluators import open_workers
+from softsensor.cluster.session import NICENESS
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.engine import SoftSensor
 from softsensor.sensor.retraining import train_first
@@ -97,7 +98,7 @@ class TestLocal:
             return {pool["num_threads"] for pool in blas}, os.nice(0)
 
         with workers.share(look) as evaluate:
-            assert evaluate([0, 1]) == [({1}, min(os.nice(0) + 10, 19))] * 2
+            assert evaluate([0, 1]) == [({1}, min(os.nice(0) + NICENESS, 19))] * 2
 
     def test_an_objective_s_error_comes_back_as_it_is(self, workers):
         def refuse(task):

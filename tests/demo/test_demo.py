@@ -28,7 +28,7 @@ def test_it_retrains_on_ray_keeps_to_loopback_and_leaves_nothing(tmp_path, home)
         told = ""
         for line in tracer.stdout:
             told += line
-            if "no longer agrees" in told and re.search(r"Model \d+.* against ", told):
+            if "no longer agrees" in told and re.search(r"Model \d+.* vs ", told):
                 break
         [demo] = descendants("softsensor demo", tracer.pid)
         started = descendants(pid=demo.pid)
