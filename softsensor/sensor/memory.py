@@ -216,7 +216,7 @@ class Memory:
         return float(np.partition(sampled, first)[first])
 
     def move_window(self) -> None:
-        latest = islice(self.ledger.before(inf, LabState.ACCEPTED), MAX_WINDOW)
+        latest = islice(self.ledger.before(inf, LabState.ACCEPTED), MAX_WINDOW + 1)
         sampled = np.array([entry.sampled for entry in latest])
         sampled = sampled[sampled >= self.history.times[0]]
         if len(sampled):

@@ -94,7 +94,7 @@ class Retrain(Settings):
     every: PositiveDuration | None = None
     """Time between retrainings. By default, whenever a tenth of the lab results are new."""
     window: PositiveDuration | None = None
-    """How far back lab results are used. By default, the latest 2,000."""
+    """How far back lab results are used, up to 200,000. By default, the latest 2,000."""
     approval: Literal["auto", "manual"] = "auto"
     """With `manual`, a challenger that wins waits for `softsensor models promote`."""
     timeout: PositiveDuration = 1800.0

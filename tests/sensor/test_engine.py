@@ -127,6 +127,11 @@ def test_the_window_stays_bounded(new_sensor, furnace):
     assert sensor.model.examples.sampled.min() > sensor.time - 3.5 * 86400
 
 
+def test_no_window_is_longer_than_the_limit(new_sensor, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_WINDOW", 50)
+    assert len(new_sensor(retrain={"window": "1000w"}).model.examples) == 50
+
+
 def test_explain_gives_the_published_estimate_and_its_causes(new_sensor, furnace):
     sensor, rows = new_sensor(), furnace[0][:100]
     sensor.add_labs(furnace[1])
