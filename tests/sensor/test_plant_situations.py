@@ -1,7 +1,9 @@
 """What happens in real plants, met by the whole sensor on a simulated one."""
 
+import re
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from scripts import quality
 from scripts.quality import Rig, error, run
 from scripts.wandering_plant import GAINS, LAB_DELAY, LAB_EVERY, PERIOD, TAGS, simulate
 from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.records import BAD, SILENT, Fault, LabResult, LabState, Quality
+from softsensor.sensor.records import BAD, SILENT, Fault, LabResult, LabState, Quality, Reason
 from softsensor.sensor.settings import Excluded, Running, SensorSettings
 
 HISTORY = 4000
@@ -210,11 +212,15 @@ def test_an_excluded_period_is_scored_but_never_learned_from(rig):
 
 def test_a_late_result_joins_the_inputs_at_its_sampling_time(rig, healthy):
     sensor, plant = rig.start()
-    late = run(sensor, plant, 600, with_result(plant, known=plant.times[SAMPLE + 240]))
+    run(sensor, plant, 600, with_result(plant, known=plant.times[SAMPLE + 240]))
     entry = entry_at(sensor, plant.times[SAMPLE])
     assert entry.state is LabState.ACCEPTED
     assert entry.estimate == pytest.approx(healthy.estimate[SAMPLE])
-    assert_same(late, healthy, slice(SAMPLE + 240, None))
+    punctual, _ = rig.start()
+    run(punctual, plant, 600)
+    late, expected = sensor.model.examples, punctual.model.examples
+    assert not np.array_equal(late.sampled, expected.sampled)
+    np.testing.assert_allclose(late.x[late.sampled.argsort()], expected.x, 1e-6)
 
 
 def test_a_repeated_result_counts_once(rig, healthy):
@@ -327,3 +333,9 @@ def test_a_two_sigma_shift_names_its_tag(rig, tag):
 
 def test_a_changed_relation_is_reported_within_ten_results(rig):
     assert quality.results_to_report_change(rig, GAINS * [-1, 1, 1, 1, 1, 1]) <= 10
+
+
+def test_every_reason_is_documented():
+    page = (Path(__file__).parents[2] / "docs/quality.md").read_text(encoding="utf-8")
+    documented = re.findall(r"^\| `(\w+)(?::TAG)?` \| (?:bad|uncertain) ", page, re.MULTILINE)
+    assert set(documented) == {*Reason, *(fault.name.lower() for fault in Fault if fault)}
