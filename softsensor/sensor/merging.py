@@ -98,8 +98,10 @@ class Merger:
         """Messages that came too late for their row. The caller may reset it."""
         self.refuted: list[tuple[str, int]] = []
         """The partition and offset of each message with a false stamp. The caller may clear it."""
-        self.reached = -inf
-        """How far the partitions let the rows go at the last release."""
+        self.portion = inf
+        """About how many rows to release at once, at most."""
+        self.reached, self.more = -inf, False
+        """How far the rows could go at the last release, and whether the portion cut it short."""
         self.size = 0
         """How many readings wait."""
         self._chunks: list[tuple[float, float, Floats]] = []  # each with its first and last time
@@ -225,11 +227,13 @@ class Merger:
             for source in sources
             if source not in ended
         ]
-        rows, stamp = None, 0.0
+        rows, stamp, self.more = None, 0.0, False
         if self.size:
             reached = min(behind) if behind else self._clock(until, now)
             if reached <= self._front or behind:  # otherwise all have been quiet for a while
                 reached = min(reached, self._idle_front(idle))
+            furthest = self._oldest + self._lateness + self.portion * (self.period or inf)
+            self.more, reached = reached > furthest, min(reached, furthest)
             self.reached = reached
             if reached >= self._oldest + self._lateness:
                 rows, stamp = self._take(reached)

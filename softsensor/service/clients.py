@@ -132,7 +132,9 @@ def close_producer(producer: KafkaProducer) -> None:
     try:
         producer.close(timeout=0.5)
     except KafkaTimeoutError:
-        producer._sender.force_close()  # close() raises before it gets to this
+        # close() raises before it gets to these.
+        producer._sender.force_close()
+        producer._closed = True
 
 
 def open_admin(kafka: Kafka) -> KafkaAdminClient:

@@ -37,11 +37,14 @@ class Coach:
         while self._queue and len(self.running) < AT_ONCE:
             first = self._queue.pop(next(iter(self._queue)))
             first.changed = True
-            if request := first.sensor.request_retraining():
-                self.running[first.name] = first
-                self._retrainer.submit(first.name, request, first.config.retrain.timeout)
+            with first.contained():
+                if not first.broken and (request := first.sensor.request_retraining()):
+                    self.running[first.name] = first
+                    self._retrainer.submit(first.name, request, first.config.retrain.timeout)
         for finished in self._retrainer.poll():
-            self._deliver(self.running.pop(finished.sensor), finished)
+            if not (owner := self.running.pop(finished.sensor)).broken:
+                with owner.contained():
+                    self._deliver(owner, finished)
 
     def _cannot_wait(self, lane: Lane) -> bool:
         """With no model at all, a backlog would be gone before Ray had answered, if it ever did."""

@@ -1,7 +1,9 @@
 """One sensor in the service: from its decoded messages to its estimates."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from math import inf
 
@@ -21,6 +23,8 @@ from softsensor.service.outbox import Outbox
 from softsensor.service.reader import Reader, partition_of
 from softsensor.service.store import Store, StreamState
 
+PORTIONS, TURN_SECONDS = (32, 8192), 0.2
+"""A backlog is scored in portions of so many rows, sized to take about that long."""
 SHORTEST_SILENCE = 5.0
 UNKNOWN_PERIOD = 200.0
 """Stands in for the spacing of whole rows until there are two of them."""
@@ -48,18 +52,28 @@ class Lane:
         self.changed, self.silent = False, False
         self.broken = False
         """Its engine has failed, so it stays at its last checkpoint until a restart."""
-        self.taught = -inf
-        """The wall clock at its last lab result."""
+        self.served, self.taught = -inf, -inf
+        """When it last scored, and last took a lab result."""
         self._outbox, self._key = outbox, self.name.encode()
         self._unstored: list[Estimates] = []
         self._listening, self._next_notice = inf, -inf
         self._complaints = Complaints(log)
+        self.merger.portion = PORTIONS[0]
         self._measure_period()
 
     @property
     def patience(self) -> float:
         """How long after one row the next is overdue."""
         return max(VALID_FOR * (self.merger.period or UNKNOWN_PERIOD), SHORTEST_SILENCE)
+
+    @contextmanager
+    def contained(self) -> Iterator[None]:
+        """A defect that one sensor's data brings out must not stop the others."""
+        try:
+            yield
+        except Exception:
+            self.broken = True
+            log.exception("%s has failed, and stays at its last checkpoint", self.name)
 
     def _measure_period(self) -> None:
         """The sensor knows its period only once it has trained, so until then the rows tell."""
@@ -99,7 +113,7 @@ class Lane:
         places = np.array([(lab.sampled, offset, at) for at, (lab, _, offset) in enumerate(labs)])
         places, refusals = self._in_one_zone(places, places[:, 0], places[:, 1])
         self.merger.labs.add(
-            [(replace(labs[int(at)][0], sampled=time), labs[int(at)][1]) for time, _, at in places]
+            [(replace(labs[int(at)][0], sampled=t), labs[int(at)][1]) for t, _, at in places]
         )
         return refusals
 
@@ -147,7 +161,9 @@ class Lane:
         self, reader: Reader, now: float, passed: Mapping[str, float] | None
     ) -> Release | None:
         merger, release = self.merger, None
-        if not self.awaits_labs(reader):
+        if self.awaits_labs(reader):
+            merger.more = False
+        else:
             release = merger.release(self.readings, reader.ended, now, passed)
         if merger.late:
             counts = self.stream.rejected
@@ -162,12 +178,12 @@ class Lane:
         merger.refuted.clear()
         return release
 
-    def score(self, release: Release, now: float, tend: Callable[["Lane"], None]) -> None:
+    def score(self, release: Release, tend: Callable[["Lane"], None]) -> None:
         """`tend` follows each run of rows. A run ends at the row that makes a retraining due."""
-        sensor, rows, self.changed = self.sensor, release.rows, True
+        sensor, rows, self.changed, began = self.sensor, release.rows, True, time.monotonic()
         if release.labs:
             sensor.add_labs(release.labs)
-            self.taught = now
+            self.taught = began
         while rows:
             estimates = sensor.score(rows, pause=not sensor.due)
             messages = estimate_messages(self.name, estimates, self.stream.zoned is not False)
@@ -176,6 +192,10 @@ class Lane:
             self.silent, self._next_notice = False, -inf
             rows = rows[rows.times.searchsorted(sensor.time or inf, side="right") :]
             tend(self)
+        self.served = time.monotonic()
+        if self.merger.more:
+            speed_up = min(TURN_SECONDS / max(self.served - began, 1e-6), 8)
+            self.merger.portion = float(np.clip(self.merger.portion * speed_up, *PORTIONS))
         self._measure_period()
 
     def listen(self, ended: Mapping[str, float], now: float) -> None:

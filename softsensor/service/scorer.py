@@ -29,6 +29,8 @@ from softsensor.service.startup import ProgressBar, start
 from softsensor.service.store import Store
 
 POLL_SECONDS = 0.05
+STEP_SECONDS = 0.5
+"""Scoring yields to checkpoints, metrics and signals at least this often."""
 ROUND_SECONDS = 0.5
 """Each sensor's status, silence and commands are looked at this often."""
 DRAIN_SECONDS = 10.0
@@ -63,7 +65,8 @@ class Service:
         self._healths: dict[str, SensorHealth] = {}
         self._room = max(WAITING_READINGS // max(len(self._names), 10), 1)
         self._round: Iterator[Lane] = iter(())
-        self._next_round = 0.0
+        self._next_round = self._published = 0.0
+        self._hurried = False  # rows are ready that the last step had no time for
 
     @property
     def port(self) -> int:
@@ -135,13 +138,14 @@ class Service:
         self._reader = stack.enter_context(closing(reader))
         checkpoints = Checkpoints(lanes, reader.positions, self._outbox, kafka)
         self._checkpoints = stack.enter_context(closing(checkpoints))
+        self._published = time.monotonic()
         self._coach = Coach(self._retrainer, checkpoints.soon)
 
     def _step(self) -> None:
         if self._outbox.full:
             time.sleep(POLL_SECONDS / 10)
         else:
-            batches = self._reader.read(POLL_SECONDS)
+            batches = self._reader.read(0 if self._hurried else POLL_SECONDS)
             now = time.time()
             for source, records in batches.items():
                 self._intake.take(source, records, now)
@@ -154,10 +158,15 @@ class Service:
         busy = [lane for lane in self._lanes.values() if lane.merger.busy and not lane.broken]
         crowded = [lane for lane in busy if lane.merger.size > self._room]
         passed = self._passed() if crowded else {}
-        for lane in busy:
+        self._hurried, deadline = False, time.monotonic() + STEP_SECONDS
+        for lane in sorted(busy, key=lambda lane: lane.served):
+            if time.monotonic() > deadline or self._outbox.full:
+                self._hurried = True
+                break
             if release := lane.release(reader, now, passed if lane in crowded else None):
-                with self._contained(lane):
-                    lane.score(release, now, self._coach.tend)
+                with lane.contained():
+                    lane.score(release, self._coach.tend)
+                self._hurried |= lane.merger.more
                 if release.rows:
                     seconds = time.time() - release.stamp
                     self._metrics.observe_latency(lane.name, seconds, len(release.rows))
@@ -169,17 +178,6 @@ class Service:
                 held = lane.awaits_labs(reader)
                 ahead.update(s for s in lane.readings if held or passed[s] > lane.merger.reached)
         reader.pause(ahead)
-
-    @contextmanager
-    def _contained(self, lane: Lane) -> Iterator[None]:
-        """A defect that one sensor's data brings out must not stop the others."""
-        try:
-            yield
-        except Exception:
-            lane.broken = True
-            if all(other.broken for other in self._lanes.values()):
-                raise
-            log.exception("%s has failed, and stays at its last checkpoint", lane.name)
 
     def _passed(self) -> dict[str, float]:
         """How far each partition has come for any sensor.
@@ -205,9 +203,11 @@ class Service:
     def _look_around(self) -> None:
         """A round visits every sensor, a few milliseconds' worth at each step."""
         began = time.monotonic()
+        if began - self._published > 5:
+            self._publish()  # a long round is no hung loop
         for lane in self._round:
             if not lane.broken:
-                with self._contained(lane):
+                with lane.contained():
                     self._visit(lane)
             elif last := self._healths.get(lane.name):
                 self._healths[lane.name] = replace(last, silent=True)
@@ -228,8 +228,13 @@ class Service:
                 answer = control.Answer(False, str(error))
             self._checkpoints.soon(lane, partial(control.answer, reply, answer))
         yield from self._lanes.values()
+        if not sound:
+            raise SoftSensorError("every sensor has failed, as logged above")
         self._save_memory()
-        up = self._reader.up and not self._outbox.stuck
+        self._publish()
+
+    def _publish(self) -> None:
+        up, self._published = self._reader.up and not self._outbox.stuck, time.monotonic()
         self.health = Health(dict(self._healths), up, self._retrainer.up, ready=up)
         self._metrics.publish(self.health)
 

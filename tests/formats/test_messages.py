@@ -1,7 +1,9 @@
 import json
 import math
 import random
+import re
 from datetime import UTC, datetime
+from pathlib import Path
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
@@ -12,7 +14,7 @@ from pydantic import ValidationError
 from softsensor.formats.encoding import estimate_messages, reading_messages
 from softsensor.formats.message_format import PRESETS, MessageFormat
 from softsensor.formats.messages import LabDecoder, ReadingDecoder
-from softsensor.formats.payloads import MAX_BYTES, MAX_DEPTH
+from softsensor.formats.payloads import MAX_BYTES, MAX_DEPTH, Rejection
 from softsensor.formats.quality import UndeclaredScheme, is_good
 from softsensor.sensor.merging import OFFSET
 from softsensor.sensor.records import BAD, Estimates, LabResult, Rows
@@ -335,3 +337,17 @@ def test_a_bad_estimate_has_null_numbers():
 def test_a_format_that_makes_no_sense_is_refused(layout):
     with pytest.raises(ValidationError):
         MessageFormat.model_validate(layout)
+
+
+def test_the_manual_lists_every_preset_and_reason_and_its_examples_are_read():
+    manual = (Path(__file__).parents[2] / "docs/messages.md").read_text()
+    assert all(f"| `{reason}` |" in manual for reason in Rejection)
+    for preset in PRESETS:
+        example = re.search(rf"^\| `{preset}` \| .*?`(\{{.*?\}})` \|", manual, re.MULTILINE)[1]
+        layout, batch = (
+            MessageFormat.model_validate(preset),
+            records(example.encode(), key=b"TI101"),
+        )
+        tags = [tag for tag in ReadingDecoder(layout, ()).tag_names(batch) if "TI101" in tag]
+        table, refusals = ReadingDecoder(layout, tags).decode(batch, NOW)
+        assert not refusals and table[:, 2].tolist() == [81.4] and 0 <= table[0, 0] - T < 1

@@ -193,3 +193,12 @@ def test_cuts_and_restarts_change_nothing(grid, seed):
             cut.restart()
     cut.release(wait=600)
     assert len(whole.rows) > 150 and cut.rows == whole.rows
+
+
+@pytest.mark.parametrize("grid", [None, 60])
+def test_a_backlog_comes_in_portions(grid):
+    stream, sizes = Stream(grid, after=-60).add("a", *range(0, 6000, 60)), [0]
+    stream.merger.portion = 10
+    while len(stream.rows) < 100 and len(sizes) < 20:
+        sizes.append(len(stream.release(wait=1)))
+    assert stream.release() == list(range(0, 6000, 60)) and max(np.diff(sizes)) <= 11
