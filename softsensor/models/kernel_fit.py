@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.optimize import minimize
 
-from softsensor.arrays import Floats, Ints
+from softsensor.arrays import Bools, Floats, Ints
 from softsensor.models.likelihood import distance_gradient, evidence
 from softsensor.models.linalg import Matrix, cholesky_solve, ridge_factor
 from softsensor.models.plant_kernel import NOISE_FLOOR, Scales, Terms, radial, time_terms
@@ -28,7 +28,7 @@ _PRIOR = {
     "linear_drift": (-2.5, 2.0),
     "radial_drift": (-2.5, 2.0),
     "drift_time": (4.5, 1.5),
-    "step": (-1.0, 1.5),
+    "step": (-2.0, 2.0),
 }
 _NAMES = [field.name for field in fields(Scales)]
 _MEAN, _DEVIATION = np.array([_PRIOR[name] for name in _NAMES]).T
@@ -38,10 +38,11 @@ _GLOBALS = len(_NAMES) + 2  # and the warp's centre and width
 _PACE = 0.3  # the likelihood is far steeper in these than in the weights
 
 # Deviations of a log weight: for all of a tag, for one lag of all tags, and for the feature itself.
-_TAG, _LAG, _OWN = 1.2, 1.3, 0.8
+_TAG, _LAG, _OWN = 0.9, 1.3, 0.6
+_FADING = 1.0  # of the factor on `favour`, which lets a plant turn out to have no memory
 _NEIGHBOURS = 0.7  # the correlation between a tag's consecutive lags
 _SHARING = np.array([[1, 0, 1], [0, 1, 1]]) / np.sqrt(2)  # between the radial and linear weights
-_OUTLIER = 5.0  # squared leave-one-out error, in variances, that discounts a result
+_OUTLIER = 7.0  # squared leave-one-out error, in variances, that discounts a result
 
 
 @dataclass(frozen=True)
@@ -97,16 +98,31 @@ class Reading:
 
 def read_fit(sample: Sample, fit: Fit) -> Reading:
     s, x = fit.scales, sample.x
-    terms = _terms(x, fit, time_terms(sample.times, sample.times, sample.changes, np.float32))
-    short, long, _ = in_time = terms.in_time()
-    kernel = terms.total(in_time)
-    kernel[np.diag_indices(len(x))] += fit.excess
-    alpha = cholesky_solve(ridge_factor(kernel, s.noise + NOISE_FLOOR), fit.warp(sample.y))
+    terms, alpha = _solve(sample, fit, np.ones(len(x), bool))
+    short, long, _ = terms.in_time()
     lasting = alpha * (1 + s.step * sample.changes.searchsorted(sample.times, "right"))
     pull = terms.radial**2 * (2 * s.radial * s.sharpness * lasting).astype(np.float32)
     slopes = (pull @ x.astype(np.float32) - pull.sum(axis=1)[:, None] * x) * fit.radial
     slopes += s.linear * fit.linear * (lasting @ x)
     return Reading(fit, slopes, (s.short * (short @ alpha) + s.long * (long @ alpha)).astype(float))
+
+
+def misses(sample: Sample, fit: Fit, later: Bools) -> Floats:
+    """What the other examples leave unexplained of the `later` ones' mapped targets."""
+    terms, alpha = _solve(sample, fit, ~later)
+    estimates: Floats = terms.total()[later][:, ~later] @ alpha
+    return fit.warp(sample.y[later]) - estimates
+
+
+def _solve(sample: Sample, fit: Fit, used: Bools) -> tuple[Terms, Matrix]:
+    """The kernel's terms, and the output weights from some of the examples."""
+    terms = _terms(
+        sample.x, fit, time_terms(sample.times, sample.times, sample.changes, np.float32)
+    )
+    kernel = terms.total()[used].compress(used, axis=1)
+    kernel[np.diag_indices(len(kernel))] += fit.excess[used]
+    factor = ridge_factor(kernel, fit.scales.noise + NOISE_FLOOR)
+    return terms, cholesky_solve(factor, fit.warp(sample.y[used]))
 
 
 def _terms(x: Floats, fit: Fit, in_time: tuple[Matrix, Matrix | float]) -> Terms:
@@ -140,7 +156,7 @@ class Posterior:
         table = np.tensordot(_SHARING, point[_GLOBALS:].reshape(self._shape), 1)
         logs = (_OWN * table[:, :-1, :-1] + _LAG * table[:, -1:, :-1]) @ self._smooth.T
         logs = (logs + _TAG * table[:, :-1, -1:])[:, self._tag, self.sample.lag]
-        weights = np.exp(logs + self.sample.favour)
+        weights = np.exp(logs + self.sample.favour * (1 + _FADING * table[:, -1:, -1]))
         weights /= weights.sum(axis=1, keepdims=True)
         warp = self._warp(point[len(_NAMES) : _GLOBALS])
         return Fit(np.nan, Scales(*scales.tolist()), weights[0], weights[1], warp, self.excess)
@@ -171,6 +187,7 @@ class Posterior:
         table[:, :-1, :-1] = _OWN * by_log[:, :-1, :-1] @ self._smooth
         table[:, -1, :-1] = _LAG * by_log[:, :-1, :-1].sum(axis=1) @ self._smooth
         table[:, :, -1] = _TAG * by_log.sum(axis=2)
+        table[:, -1, -1] = _FADING * by_weight @ self.sample.favour
         by_table = np.tensordot(_SHARING.T, table, 1).ravel()
         gradient = np.concatenate([by_scale * _DEVIATION, by_warp, by_table]) + point
         stretch = fit.warp.stretch(y) - Warp.of(y).stretch(y)

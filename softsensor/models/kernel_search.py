@@ -20,7 +20,7 @@ SEARCHED = ("noise", "linear", "radial", "sharpness", "short", "short_time", "lo
 POPULATION, ITERATIONS = 8, 9
 REACH = 1.5
 """Each scale may move by e to this power, either way."""
-_TRUST = 1.0
+_TRUST = 2.0
 
 
 class DelayedError:

@@ -22,6 +22,7 @@ class Stretch:
     tag: int
     near: float
     far: float
+    favour: float = 0.0  # prior log weight
 
 
 class Scan:

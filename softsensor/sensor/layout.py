@@ -1,11 +1,11 @@
 """Chooses the features that a kernel is fitted on: which stretches of which input's past."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from softsensor.arrays import Floats
-from softsensor.models.kernel_fit import BLOCK, Fit, Sample, fit_kernel
+from softsensor.models.kernel_fit import BLOCK, Fit, Sample, fit_kernel, misses
 from softsensor.search.workers import Workers
 from softsensor.sensor.dead_times import Scan, Stretch
 from softsensor.sensor.dynamics import Dynamics
@@ -16,8 +16,8 @@ _STRETCHES = 12  # for each tag, or fewer if there are very many tags
 _FEATURES = 1200
 _WIDENING = 2.4  # the last stretch is about e to this power times as long as the first
 _HORIZONS = (48, 200, 1000, 5000, 25_000)  # in rows
-_MARGIN = 6.0  # of log likelihood, which each departure from the usual has to gain
-_SCANNED = 1000  # lab results
+_MARGIN = 9.0  # of log likelihood, which each departure from the usual has to gain
+_FEWEST, _SCANNED = 10, 1000  # lab results that a scan needs, and takes
 _QUICK = (10,)
 
 
@@ -54,10 +54,10 @@ def lay_out(
             start = own[0].near
         edges = start + _edges(given.span or horizon, window.period, count)
         for lag in range(len(edges) - 1):
-            table.append((tag, edges[lag], edges[lag + 1], lag, -0.3 * lag - 0.0 * (lag > 0)))
+            table.append((tag, edges[lag], edges[lag + 1], lag, -np.sqrt(lag)))
         if not given.span:
             for lag, one in enumerate(one for one in own if one.near >= start):
-                table.append((tag, one.near, one.far, count + 1 + lag, 0.0))
+                table.append((tag, one.near, one.far, count + 1 + lag, one.favour))
     tags, near, far, lags, favour = np.array(table).T.copy()
     dynamics = Dynamics(tags.astype(np.int64), near, far)
     x = dynamics.features(window.rows, window.sampled)
@@ -80,7 +80,8 @@ def choose_layout(
     longest = max((window.sampled.max() - window.rows.times[0]) / 8, period)
     longest = min(longest, _HORIZONS[-1] * period)
     usual = min(_HORIZONS[0] * period, longest)
-    plain = _quick_fit(lay_out(recent, settings, changes, usual, []).sample)
+    sample = lay_out(recent, settings, changes, usual, []).sample
+    plain = _quick_fit(sample)
     scan = Scan(window.rows, scanned.sampled, period, longest, plain.scales)
     found = scan.explain(plain.warp(scanned.values), _in_order(window))
     horizons = [
@@ -95,8 +96,23 @@ def choose_layout(
         one.loss + _MARGIN * max(len(stretches), 1)
         for one, (_, stretches) in zip(fits, choices, strict=True)
     ]
-    best = [(usual, []), *choices][int(np.argmin([plain.loss, *losses]))]
-    return lay_out(window, settings, changes, *best), scan
+    horizon, found = [(usual, []), *choices][int(np.argmin([plain.loss, *losses]))]
+    found = found + _new_causes(window, sample, plain, horizon)
+    return lay_out(window, settings, changes, horizon, found), scan
+
+
+def _new_causes(window: Window, sample: Sample, fit: Fit, horizon: float) -> list[Stretch]:
+    """Stretches that explain what has been missed since a recent change of the plant.
+
+    Among all the results, the few since then would not stand out.
+    """
+    later = sample.times >= sample.changes.max(initial=-np.inf)
+    if not _FEWEST <= later.sum() <= len(later) / 2:
+        return []
+    steady = replace(fit.scales, short=0.0, long=0.0)
+    scan = Scan(window.rows, sample.times[later], window.period, horizon, steady)
+    found = scan.explain(misses(sample, fit, later), _in_order(window))
+    return [replace(one, favour=1.5) for one in found]
 
 
 def _in_order(window: Window) -> list[int]:

@@ -83,9 +83,9 @@ class Predictor:
         """Append examples. Its cost does not grow beyond that of a full KELM window."""
         start, end = len(self.examples), len(self.examples) + len(examples)
         if end > len(self._room):
-            size = end + end // 16
             old = vars(self.examples).values()
-            self._room = Examples(*(np.resize(one, (size, *one.shape[1:])) for one in old))
+            spare = (np.empty((end + end // 16 - start, *one.shape[1:])) for one in old)
+            self._room = Examples(*map(np.concatenate, zip(old, spare, strict=True)))
         for room, new in zip(vars(self._room).values(), vars(examples).values(), strict=True):
             room[start:end] = new
         self.examples = self._room[:end]

@@ -77,8 +77,10 @@ def tune(
     kelms, ensemble = [], None
     convergence, front, chosen = np.empty(0), np.empty((0, 2)), np.empty(0, np.int64)
     if settings.model != "ensemble":
-        first, curve = parts.kelm(plain, warped.fit.warp, 0.0, kelm_rng)
-        second, other = parts.kelm(warped, plain.fit.warp, 0.4, kelm_rng)
+        # Directions found from few results are mostly noise.
+        steep = 0.45 * len(window.values) / (len(window.values) + 100)
+        first, curve = parts.kelm(plain, warped.fit.warp, steep / 2, kelm_rng)
+        second, other = parts.kelm(warped, plain.fit.warp, steep, kelm_rng)
         kelms, convergence = [first, second], (curve + other) / 2
     report(0.9)
     if settings.model != "kelm":
@@ -118,7 +120,7 @@ def _changes(window: Window, previous: Tuned | None) -> Floats:
 
 
 def _read(sample: Sample, warped: bool) -> Reading:
-    return read_fit(sample, fit_kernel(sample, warped=warped, rounds=(16, 8, 8)))
+    return read_fit(sample, fit_kernel(sample, warped=warped, rounds=(14, 10)))
 
 
 def _open_minded(reading: Reading, sample: Sample) -> Reading:
