@@ -103,6 +103,7 @@ def test_every_dashboard_query_returns_data_from_the_demo(tmp_path):
     demo = [sys.executable, "-m", "softsensor", "demo", "--duration=5min"]
 
     def sensors():
+        assert process.poll() is None
         with suppress(ConnectionError):
             if get(port, "/-/ready")[0] == 200:
                 return ask(port, "label/sensor/values", **{"match[]": "softsensor_up"})

@@ -129,12 +129,13 @@ def test_the_compose_stack_estimates_and_joins_ray(machine):
     machine.until(lambda: machine.passes(COMPOSE["plant"]["healthcheck"]["test"][1:], "volume"))
     scorer = start("scorer")
 
-    machine.until(lambda: metric(port, "estimates_total", quality="good").get("silicon"))
+    # This furnace runs on the wall clock, so its level and the quality differ from run to run.
+    shown = machine.until(lambda: metric(port, "estimate"))["silicon"]
     machine.until(lambda: metric(port, "ray_up") == {"silicon": 1})
     machine.stop(scorer, plant)
     machine.stop(worker, head)
     estimates = [json.loads(each.value) for each in read_topic(machine.broker, "plant.silicon")]
-    assert any(each["quality"] == "good" and 0.2 < each["estimate"] < 0.8 for each in estimates)
+    assert pytest.approx(shown, rel=1e-4) in [each["estimate"] for each in estimates]
 
 
 def test_two_kubernetes_scorers_share_topics_and_a_ray_cluster_that_wants_its_token(machine):
