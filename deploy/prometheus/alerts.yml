@@ -8,7 +8,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The scorer {{ $labels.instance }} is down or hung"
+          summary: '{{ or $labels.sensor $labels.instance "Every scorer" }} is down or hung'
           runbook_url: docs/operations.md#softsensordown
 
       - alert: SoftSensorBrokerDown

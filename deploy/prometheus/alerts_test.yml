@@ -17,11 +17,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: softsensor, instance: gone}
             exp_annotations:
-              summary: The scorer gone is down or hung
+              summary: gone is down or hung
               runbook_url: docs/operations.md#softsensordown
           - exp_labels: {severity: critical, sensor: a, instance: hung}
             exp_annotations:
-              summary: The scorer hung is down or hung
+              summary: a is down or hung
               runbook_url: docs/operations.md#softsensordown
       - {alertname: SoftSensorDown, eval_time: 1m, exp_alerts: []}
       - {alertname: SoftSensorDown, eval_time: 20m, exp_alerts: []}
@@ -36,7 +36,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: softsensor}
             exp_annotations:
-              summary: The scorer  is down or hung
+              summary: Every scorer is down or hung
               runbook_url: docs/operations.md#softsensordown
 
   - name: Kafka and Ray go away and come back

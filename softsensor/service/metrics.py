@@ -47,6 +47,7 @@ class Health:
     broker_up: bool
     ray_up: bool
     ready: bool
+    failed: tuple[str, ...] = ()  # sensors that have stopped on an error, while the others go on
 
 
 def _age(status: Status, since: float | None) -> float | None:
@@ -242,11 +243,15 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         health, alive = self._health, self.alive
-        up: dict[tuple[str, ...], float] = {(name,): alive for name in health.sensors}
-        yield _family(GaugeMetricFamily, "up", "1 while the scoring loop turns.", up)
+        live = {n: s for n, s in health.sensors.items() if alive and n not in health.failed}
+        yield _family(
+            GaugeMetricFamily,
+            "up",
+            "1 while the sensor is being scored.",
+            {(name,): name in live for name in (*health.sensors, *health.failed)},
+        )
         yield from _counters(health.sensors)
-        if alive:
-            yield from _gauges(health)
+        yield from _gauges(replace(health, sensors=live))
         histogram = HistogramMetricFamily(
             "softsensor_latency_seconds", "From a reading to its estimate.", labels=["sensor"]
         )

@@ -78,6 +78,14 @@ def test_nor_has_a_scorer_that_is_cut_off_from_kafka(metrics):
     assert gone == {"estimate", "estimate_lower", "estimate_upper", "quality"}
 
 
+@pytest.mark.parametrize("reported", [health().sensors, {}], ids=["later", "at once"])
+def test_a_sensor_that_has_failed_is_down_though_its_scorer_lives(metrics, reported):
+    metrics.publish(replace(health(), sensors=reported, failed=("silicon",)))
+    found = scrape(metrics)
+    assert found["up"] == 0 and "estimate" not in found
+    assert probes(metrics) == (200, 200)
+
+
 def test_any_tag_name_stays_a_label_and_promtool_agrees(metrics):
     tag = '[default]炉顶:"TI\\101"}\nsoftsensor_estimate 9'
     status = replace(STATUS, drift={tag: 2.0}, reasons=(f"frozen:{tag}",), waiting=3)
