@@ -64,6 +64,7 @@ class LabQueue:
         labs, replaced = [], dict[float, float]()
         for at in related[np.argsort(table[related, STAMP], kind="stable")][::-1]:
             sampled, known, value, censored, _ = table[at].tolist()
+            known = max(known, sampled)
             if sampled in replaced and known >= replaced[sampled]:
                 due[at] = True
             elif due[at]:

@@ -248,12 +248,13 @@ class Merger:
         part = self._state.partitions[source]
         elapsed = now - part.moved
         trusted = inf if elapsed == inf else max(self._settled, part.front + elapsed) + self._limit
-        if until - self.heard > ENDED:
-            jump, last = part.doubted[0, TIME], part.doubted[-1, TIME]
+        jump, last = part.doubted[0, TIME], part.doubted[-1, TIME]
+        if until - self.heard > ENDED and now - jump > HOUR:
+            # A replay has ended just after a gap, and no more witnesses will come.
             short = jump <= part.front + max(3 * self._limit, HOUR)
             if short or 0 < last - jump <= self._limit:
                 trusted = max(trusted, jump)
-        if part.doubted[0, TIME] <= trusted:
+        if jump <= trusted:
             self.add(source, _empty(), now, trusted)
 
     def _clock(self, until: float, now: float) -> float:

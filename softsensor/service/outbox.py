@@ -3,6 +3,9 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +50,8 @@ class Outbox:
         self._parcels: deque[_Parcel] = deque()
         self._size, self._next_retry = 0, 0.0
         self._missing: dict[str, float] = {}  # topics, and when to look for them again
+        self._lookups: dict[str, Future[object]] = {}
+        self._askers = ThreadPoolExecutor(32, "topics")
         self._complaints = Complaints(log)
 
     @property
@@ -58,17 +63,27 @@ class Outbox:
         """Whether the broker has long been failing to take what is sent."""
         return bool(self._parcels) and time.monotonic() - self._parcels[0].since > STUCK_AFTER
 
-    def require(self, topic: str) -> None:
-        """Make sure of a topic. A broker that creates topics on first use does so now."""
-        for _ in range(4):
-            try:
-                self._producer.partitions_for(topic)
-                return
-            except KafkaError as error:
+    def require(self, topics: Collection[str]) -> None:
+        """Make sure of some topics. A broker that creates topics on first use does so now."""
+        for topic, lookup in {topic: self._look_up(topic) for topic in topics}.items():
+            if error := lookup.exception():
                 problem = "it does not exist" if isinstance(error, KafkaTimeoutError) else error
-        raise SoftSensorError(
-            f"cannot write to the topic {topic} ({problem}); create it, or grant access to it"
-        )
+                raise SoftSensorError(
+                    f"cannot write to the topic {topic} ({problem}); create it, or grant access"
+                )
+
+    def _look_up(self, topic: str) -> Future[object]:
+        """The producer blocks on a topic that it does not know yet, so a side thread asks first."""
+
+        def ask() -> object:
+            for _ in range(3):
+                with suppress(KafkaTimeoutError):
+                    return self._producer.partitions_for(topic)
+            return self._producer.partitions_for(topic)
+
+        if topic not in self._lookups:
+            self._lookups[topic] = self._askers.submit(ask)
+        return self._lookups[topic]
 
     def send(self, topic: str, key: bytes, values: list[bytes], *, essential: bool = True) -> None:
         """What is not essential is given up if it fails, is slow, or would take too much room."""
@@ -82,7 +97,10 @@ class Outbox:
     def _post(self, parcel: _Parcel) -> None:
         topic, key, send, futures = parcel.topic, parcel.key, self._producer.send, parcel.futures
         if time.monotonic() >= self._missing.get(topic, 0.0):
+            if not (lookup := self._look_up(topic)).done():
+                return
             try:
+                lookup.result()
                 # Kafka's own choice for this key, made once instead of for each message.
                 partition = (murmur2(key) & 0x7FFFFFFF) % len(self._producer.partitions_for(topic))
                 for value in parcel.values:
@@ -91,6 +109,7 @@ class Outbox:
             except (KafkaError, ValueError, ZeroDivisionError) as error:
                 pause = 20 * RETRY_AFTER if parcel.essential else LOOK_AGAIN_AFTER
                 self._missing[topic] = time.monotonic() + pause
+                del self._lookups[topic]
                 self._complaints.warn(topic, f"Cannot write to {topic}; does it exist? {error}")
         if not parcel.essential:
             del parcel.values[len(futures) :]
@@ -99,15 +118,16 @@ class Outbox:
         """Count what has been acknowledged, and send again what has failed."""
         while self._parcels:
             parcel = self._parcels[0]
-            if parcel.futures and not parcel.futures[-1].is_done:
-                if parcel.essential or time.monotonic() - parcel.since < GIVE_UP_AFTER:
-                    return
+            on_its_way = parcel.futures and not parcel.futures[-1].is_done
+            unsent = len(parcel.futures) < len(parcel.values)
+            spare = parcel.values and not parcel.essential
+            overdue = spare and time.monotonic() - parcel.since > GIVE_UP_AFTER
+            if overdue and (on_its_way or not self._look_up(parcel.topic).done()):
                 self._missing[parcel.topic] = time.monotonic() + LOOK_AGAIN_AFTER
-                self._complaints.warn(parcel.topic, f"{parcel.topic} is not taking messages")
-                parcel.values, parcel.futures = [], []
-            if len(parcel.futures) < len(parcel.values) or not all(
-                future.succeeded() for future in parcel.futures
-            ):
+                self._complaints.warn(parcel.topic, f"{parcel.topic} is missing, or slow")
+            elif on_its_way:
+                return
+            elif unsent or not all(future.succeeded() for future in parcel.futures):
                 self._retry()
                 return
             self._parcels.popleft()
@@ -133,4 +153,5 @@ class Outbox:
 
     def close(self) -> None:
         """Whatever is unacknowledged by now is in no checkpoint, so a restart sends it again."""
+        self._askers.shutdown(wait=False, cancel_futures=True)
         close_producer(self._producer)

@@ -100,11 +100,10 @@ class Service:
         self._metrics = stack.enter_context(closing(Metrics(config.metrics)))
         kafka, throwaway = reach(config.kafka)
         self._outbox = stack.enter_context(closing(Outbox(kafka)))
-        for name in self._names:
-            topics = config.sensors[name].topics
-            # A plant's own topics are the plant's to create.
-            for topic in (topics.estimates, *(topics.readings + topics.labs) * throwaway):
-                self._outbox.require(topic)
+        topics = [config.sensors[name].topics for name in self._names]
+        self._outbox.require([own.estimates for own in topics])
+        if throwaway:  # a plant's own topics are the plant's to create
+            self._outbox.require([topic for own in topics for topic in own.readings + own.labs])
         self._retrainer = stack.enter_context(closing(Retrainer(config.ray)))
         for store in stores:
             self._add_lane(store, stop)

@@ -125,6 +125,19 @@ def test_a_lone_stamp_hours_ahead_waits_however_quiet_it_gets():
     assert Stream().add("a", 0, 60, 120, 5 * HOUR).release(wait=600) == [0, 60, 120]
 
 
+def test_a_live_stamp_minutes_ahead_waits_for_the_next_reading():
+    stream = Stream(now=0)
+    stream.add("a", 0).release()
+    assert stream.add("a", 480).release(wait=50) == [0]
+    assert stream.add("a", 60).release(wait=10) == [0, 60]
+
+
+def test_a_short_gap_at_the_end_of_a_replay_is_believed():
+    stream = Stream().add("a", 0, 60, 120, 1200)
+    assert stream.release(wait=1) == [0, 60, 120]
+    assert stream.release(wait=6)[-1] == 1200
+
+
 def test_a_gap_counts_once_later_readings_confirm_it():
     stream = Stream().add("a", 0, 60, 120, 5 * HOUR, 5 * HOUR + 60)
     assert stream.release() == [0, 60, 120]

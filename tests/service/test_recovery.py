@@ -179,3 +179,15 @@ def test_lab_and_dead_letter_topics_without_a_leader_do_not_hold_up_estimates(fa
         site.send_labs(LIVE_LABS[:1])
         site.send_rows(LIVE[10:30])
         running.until(lambda health: health.status.last_lab_time == LIVE_LABS[0].sampled)
+
+
+def test_a_dead_letter_topic_is_found_on_first_use_or_done_without(faulty, monkeypatch):
+    monkeypatch.setattr("softsensor.service.outbox.GIVE_UP_AFTER", 2.0)
+    site = faulty.add("twin", topics={"dead_letters": "nowhere"})
+    client = "kafka:\n  client: {allow_auto_create_topics: false, max_block_ms: 1000}"
+    site.path.write_text(site.path.read_text().replace("kafka:", client))
+    site.send(site.readings, b"junk")
+    site.send_rows(LIVE[:10])
+    with serving(site.config):
+        until(lambda: open_sensor(site.config, "twin").time == LIVE.times[9])
+    assert [letter["sensor"] for letter in site.read(site.dead_letters)] == ["silicon"]
