@@ -46,10 +46,11 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
                 time.sleep(seconds)
                 reported &= scorer.metric("broker_up") == [0]
             yield _resumes(rig, scorer, f"The estimates' leader down for {seconds} s")
-            with rig.flowing(rate / 10):
-                for node in (3,) if quick else (3, 1, 2):
-                    _lead(rig, estimates=node, others=node % 3 + 1)
-                    yield _resumes(rig, scorer, "A new leader for every partition")
+            for node in (3,) if quick else (3, 1, 2):
+                rig.feed(rate)  # these are on their way as the leaders move
+                _lead(rig, estimates=node, others=node % 3 + 1)
+                rig.feed(rate)
+                yield _resumes(rig, scorer, "A new leader for every partition")
             if not quick:
                 yield from _side_topics(rig, scorer)
             for error in ERRORS:
@@ -61,7 +62,7 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
             growth = scorer.peak_memory() - before
             scorer.shows("broker_up", 1)
         if not quick:
-            yield Finding("`broker_up` is 0 in both outages", "so" if reported else "no", reported)
+            yield Finding("`broker_up` is 0 in both outages", str(reported), reported)
         yield every_row(plant.rows.times[: len(rig.fed)], rig.estimates[SENSOR])
         yield every_lab(plant.known_by(len(rig.fed)), open_sensor(rig.config, SENSOR))
         yield Finding(

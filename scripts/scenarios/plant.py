@@ -3,6 +3,7 @@
 import tempfile
 from contextlib import nullcontext
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from softsensor.service.startup import start
 from softsensor.service.store import Store, restore
 from tests.sensors import furnace_events
 
+START = datetime(2020, 1, 1, tzinfo=UTC).timestamp()
+"""Long ago, since readings from the future are rejected."""
 STEADY = {"every": "10000d", "approval": "manual"}
 """As `retrain`: the first model stays, so the estimates can be compared with `undisturbed`."""
 
@@ -55,7 +58,7 @@ class Plant:
 def furnace(rows: int, quick: bool, change: int | None = None) -> Plant:
     """A row every five minutes and a lab result every hour. The ore changes at row `change`."""
     past, model = (720, "kelm") if quick else (2400, "auto")
-    everything, labs = furnace_events(past + rows, change=change and past + change)
+    everything, labs = furnace_events(past + rows, change=change and past + change, start=START)
     earlier = [lab for lab in labs if lab.sampled < everything.times[past]]
     settings = {"target": TARGET, "inputs": list(TAGS), "model": model}
     later = Rows(everything.times[past:], everything.values[past:].copy())
@@ -66,7 +69,7 @@ def furnace(rows: int, quick: bool, change: int | None = None) -> Plant:
 def _trained(rows: int, model: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         history, store = Path(folder, "history.csv"), Store(Path(folder), "first")
-        blast_furnace(rows).to_csv(history, index=False)
+        blast_furnace(rows, start=START).to_csv(history, index=False)
         topics = {"readings": "in", "estimates": "out"}
         config = SensorConfig(target=TARGET, model=model, history=history, topics=topics)
         start(config, store, lambda _: nullcontext(lambda share: None))

@@ -6,13 +6,12 @@ lab rests. Afterwards two of the instruments that matter have been recalibrated.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
 from scripts.scenarios.findings import Finding, errors_at, numbers_of, times_of
-from scripts.scenarios.plant import Plant
+from scripts.scenarios.plant import START, Plant
 from scripts.scenarios.rig import SENSOR, Rig
 from softsensor.demo.furnace import TAGS, TAP_ROWS, TARGET, blast_furnace
 from softsensor.sensor.evidence import rms
@@ -22,7 +21,7 @@ from softsensor.service.store import decisions
 from tests.sensors import furnace_events
 
 DAY, LAB_ROWS, SETTLE_ROWS = 1440, 120, 240
-FURNACE = {"period": 60.0, "start": datetime(2024, 1, 1, tzinfo=UTC).timestamp()}
+FURNACE = {"period": 60.0, "start": START}
 RECALIBRATED = {"blast_temp": 18.0, "coal_rate": 2.5}
 LEVEL = 1.1
 """By this factor at most, the last quarter's peak may exceed the peak before it."""
