@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
+from softsensor.formats.file_settings import ONE_OR_MORE
 from softsensor.formats.quality import QualityCodes
 from softsensor.sensor.settings import Settings
 
@@ -58,10 +59,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 FieldPath = Annotated[str, Field(min_length=1)]
-FieldPaths = Annotated[
-    tuple[FieldPath, ...],
-    BeforeValidator(lambda paths: [paths] if isinstance(paths, str) else paths),
-]
+FieldPaths = Annotated[tuple[FieldPath, ...], ONE_OR_MORE]
 
 
 class MessageFormat(Settings):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, repeat
+from itertools import compress, cycle, repeat
 from math import inf, isfinite
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -186,7 +186,12 @@ class ReadingDecoder:
     def _table(self) -> Floats:
         names, values, groups = self._names, self._values, np.reshape(self._groups, (-1, 4))
         self._names, self._values, self._groups = [], [], []
-        columns = np.fromiter(map(self._columns.get, names, repeat(-1)), np.int64, len(names))
+        # Whole rows mostly repeat the same names, and comparing is far quicker than looking up.
+        pattern = names[: int(groups[0, 3])] if names else names
+        pattern = pattern if names == pattern * len(groups) else names
+        columns = np.fromiter(map(self._columns.get, pattern, repeat(-1)), np.int64, len(pattern))
+        keep = cycle((columns >= 0).tolist())
+        columns = np.tile(columns, len(names) // max(len(pattern), 1))
         group = np.repeat(np.arange(len(groups)), groups[:, 3].astype(np.int64))
         wanted = columns >= 0
         common = np.empty((len(groups), 5))
@@ -194,7 +199,7 @@ class ReadingDecoder:
         common[:, STAMP], common[:, OFFSET] = groups[:, 1] / 1e3, groups[:, 2]
         table = common.take(group[wanted], axis=0)
         table[:, COLUMN] = columns[wanted]
-        table[:, VALUE] = _numbers(list(compress(values, wanted.tolist())))
+        table[:, VALUE] = _numbers(list(compress(values, keep)))
         times, offsets = np.abs(groups[:, 0]), groups[:, 2]
         if ((times[1:] < times[:-1]) & (offsets[1:] == offsets[:-1])).any():
             return table[np.lexsort((np.abs(table[:, TIME]), table[:, OFFSET]))]

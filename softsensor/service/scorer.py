@@ -220,12 +220,13 @@ class Service:
         sound = {name for name, lane in self._lanes.items() if not lane.broken}
         for name, action, reply in control.take_requests(self._config.state, sound):
             lane = self._lanes[name]
-            try:
-                answer = control.Answer(True, control.apply(lane.sensor, action))
-                log.info("%s: %s command. %s", name, action.kind, answer.text)
-            except SoftSensorError as error:
-                answer = control.Answer(False, str(error))
-            self._checkpoints.soon(lane, partial(control.answer, reply, answer))
+            with lane.contained():
+                try:
+                    answer = control.Answer(True, control.apply(lane.sensor, action))
+                    log.info("%s: %s command. %s", name, action.kind, answer.text)
+                except SoftSensorError as error:
+                    answer = control.Answer(False, str(error))
+                self._checkpoints.soon(lane, partial(control.answer, reply, answer))
         yield from self._lanes.values()
         if not sound:
             raise SoftSensorError("every sensor has failed, as logged above")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from math import inf
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config import SensorConfig
@@ -45,8 +46,9 @@ def start(config: SensorConfig, store: Store, bar: ProgressBar) -> tuple[SoftSen
         return _begin(config, store, bar)
     stored, stream = loaded
     rezoned = stream.timezone != timezone
-    if config.history and not stream.merger.partitions and (rezoned or not stored.models):
-        return _begin(config, store, bar)  # nothing has been read yet, so nothing is lost
+    collecting = not stored.models and stream.merger.covered == -inf
+    if config.history and (collecting or (rezoned and not stream.merger.partitions)):
+        return _begin(config, store, bar)  # it has learned nothing, and reads its topics again
     if rezoned and stream.zoned is False and timezone != "UTC":
         raise SoftSensorError(
             f"its state holds times without a zone, which cannot be joined with {timezone}; "
