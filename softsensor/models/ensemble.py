@@ -15,7 +15,7 @@ from softsensor.models.elm import ACTIVATIONS, Layer, random_layer
 from softsensor.models.linalg import Matrix
 from softsensor.search.nsde import NSDE
 from softsensor.search.pareto import front_numbers
-from softsensor.search.workers import Progress, Workers
+from softsensor.search.workers import Workers
 
 _LAYERS = 16
 _INPUT_COST = 2.0  # in held-out rows' worth of squared error, as in Akaike's criterion
@@ -53,7 +53,6 @@ def evolve(
     generations: int = 50,
     activation: str = "sigmoid",
     accuracy_share: float = 0.7,
-    progress: Progress | None = None,
 ) -> Ensemble:
     """Fit candidates on x, (n, inputs), and y, (n,), both standardised. Score them on the rest."""
     inputs = x.shape[1]
@@ -64,15 +63,13 @@ def evolve(
     errors = np.empty((0, len(y_val)))
     objective = _HeldOutErrors(genome, x, y, x_val, y_val)
     with workers.share(objective) as evaluate:
-        for generation in range(generations + 1):
+        for _ in range(generations + 1):
             trials = search.ask()
             errors = np.concatenate([errors, *evaluate(np.array_split(trials, tasks))])
             # An input must earn its place, or some would stay on for fitting held-out noise.
             used = genome.switches(np.concatenate([search.points, trials])).sum(axis=1)
             charge = 1 + _INPUT_COST * used / len(y_val)
             errors = errors[search.tell(_objectives(errors, charge))]
-            if progress:
-                progress((generation + 1) / (generations + 1))
 
     scores = _objectives(errors)
     numbers = front_numbers(scores)

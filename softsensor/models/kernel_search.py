@@ -20,7 +20,8 @@ SEARCHED = ("noise", "linear", "radial", "sharpness", "short", "short_time", "lo
 POPULATION, ITERATIONS = 8, 9
 REACH = 1.5
 """Each scale may move by e to this power, either way."""
-_TRUST = 2.0
+_TRUST = 2.0  # results' worth of loss that a move by a factor of e has to save
+_SPIKE = 4.0  # in mean squared errors; beyond it the loss grows only as the error does
 
 
 class DelayedError:
@@ -53,10 +54,9 @@ class DelayedError:
         return np.asarray(estimates - self.z[self._judged])
 
     def __call__(self, point: Floats) -> float:
-        """About 1 at the start. Spikes count less than squared, and a move has to earn its way."""
+        """Spikes count less than squared, and a move from the start has to earn its way."""
         squares = self.errors(point) ** 2 / self._typical
-        huber = 4.0
-        loss = np.mean(2 * huber * (np.sqrt(1 + squares / huber) - 1))
+        loss = np.mean(2 * _SPIKE * (np.sqrt(1 + squares / _SPIKE) - 1))
         return float(loss * (1 + _TRUST * (point @ point) / len(squares)))
 
 

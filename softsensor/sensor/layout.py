@@ -18,7 +18,6 @@ _WIDENING = 2.4  # the last stretch is about e to this power times as long as th
 _HORIZONS = (48, 200, 1000, 5000, 25_000)  # in rows
 _MARGIN = 9.0  # of log likelihood, which each departure from the usual has to gain
 _FEWEST, _SCANNED = 10, 1000  # lab results that a scan needs, and takes
-_QUICK = (10,)
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,9 @@ def lay_out(
     count = int(np.clip(_FEATURES // len(settings.inputs), 2, _STRETCHES))
     table: list[tuple[float, ...]] = []
     order = _in_order(window)
+    tag_settings = settings.tags if window.timed else {}
     for tag in order:
-        given = (
-            settings.tags.get(settings.inputs[tag], TagSettings())
-            if window.timed
-            else TagSettings()
-        )
+        given = tag_settings.get(settings.inputs[tag], TagSettings())
         own = [one for one in found if one.tag == tag]
         start = given.dead_time or 0.0
         if given.span and given.dead_time is None and own:
@@ -89,7 +85,10 @@ def choose_layout(
     ]
     choices: list[tuple[float, list[Stretch]]] = [(horizon, []) for horizon in horizons]
     distant = [one for one in found if one.far > usual]
-    choices += [(usual, found)] * bool(found) + [(usual, distant)] * (0 < len(distant) < len(found))
+    if found:
+        choices.append((usual, found))
+    if distant and distant != found:
+        choices.append((usual, distant))
     with workers.share(_quick_fit) as fit:
         fits = fit([lay_out(recent, settings, changes, *choice).sample for choice in choices])
     losses = [
@@ -123,7 +122,7 @@ def _in_order(window: Window) -> list[int]:
 
 
 def _quick_fit(sample: Sample) -> Fit:
-    return fit_kernel(sample, warped=True, rounds=_QUICK)
+    return fit_kernel(sample, warped=True, rounds=(10,))
 
 
 def _edges(span: float, period: float, count: int) -> Floats:

@@ -26,7 +26,7 @@ from softsensor.sensor.window import count_seen
 
 _FEATURES = 128  # the most that a model keeps
 _DROPPED = 0.002  # the share of the feature weights that may go with the rest
-_DIMENSIONS = 32  # of the radial term
+_DIMENSIONS, _STEEPEST = 32, 3  # principal and steepest directions in the radial term
 _SEARCHED = 600  # lab results that AO judges by
 _CHANGES = 3  # of the plant, that are remembered
 _SAME_CHANGE = 40  # lab results within which two alarms are taken to be about one change
@@ -156,9 +156,8 @@ class _Parts:
         """With AO's curve. `steep` stretches the metric along the fit's steepest directions."""
         fit = reading.fit
         metric = principal_directions(self.x, fit.radial[self.kept], _DIMENSIONS, 3e-4)
-        if steep:
-            steepest = steepest_directions(self.x, reading.slopes[:, self.kept], 3)
-            metric = np.hstack([metric, steepest * steep / np.sqrt(fit.scales.sharpness)])
+        steepest = steepest_directions(self.x, reading.slopes[:, self.kept], _STEEPEST)
+        metric = np.hstack([metric, steepest * steep / np.sqrt(fit.scales.sharpness)])
         weights, metric = fit.linear[self.kept] / self.spread**2, metric / self.spread[:, None]
         kernel = PlantKernel(self.centre, weights, metric, fit.scales, self.sample.changes)
         times, x, y, seen = self.examples
@@ -174,7 +173,8 @@ class _Parts:
         fit, x, sample = reading.fit, self.x, self.sample
         broad = principal_directions(x, (fit.radial + fit.linear)[self.kept], 12, 0.01)
         broad /= np.sqrt(np.sum((x @ broad).var(axis=0))) or 1
-        projection = np.hstack([steepest_directions(x, reading.slopes[:, self.kept], 3), broad])
+        steepest = steepest_directions(x, reading.slopes[:, self.kept], _STEEPEST)
+        projection = np.hstack([steepest, broad])
         projection *= np.sqrt(projection.shape[1] / 2)
         target = fit.warp(sample.y) - reading.bias
         evolved = evolve_members(x @ projection, target, hidden, rng, self.workers)
@@ -189,6 +189,6 @@ class _Parts:
             changes=sample.changes,
             step=scales.step,
             warp=fit.warp,
-            variance=float(evolved.front[0, 0] + reading.bias.var()),
+            variance=float(evolved.front[0, 0]),
         )
         return BiasError(design, evolved.layers[0], self.examples).best(rng, self.workers), evolved
