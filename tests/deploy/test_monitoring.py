@@ -26,6 +26,8 @@ ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
 MANUAL = (ROOT / "docs/operations.md").read_text()
 
 
+# The classic format is kept, since every Grafana reads it.
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 def test_the_dashboards_are_what_their_generator_writes():
     generated = runpy.run_path(str(DEPLOY / "grafana/generate.py"))["dashboards"]()
     assert generated == DASHBOARDS, "run python deploy/grafana/generate.py"
