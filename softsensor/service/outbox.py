@@ -17,7 +17,7 @@ from softsensor.formats.config import Kafka
 from softsensor.service.clients import close_producer, open_producer
 from softsensor.service.complaints import Complaints
 
-ROOM_BYTES = 12 * 2**20
+ROOM_BYTES = 6 * 2**20
 """The producer's own buffer has no limit, so reading stops while this much is unacknowledged."""
 BOOKKEEPING_BYTES = 500
 RETRY_AFTER = 0.5
