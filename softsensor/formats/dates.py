@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.formats.numbers import distinct
+from softsensor.formats.payloads import UNITS
 from softsensor.formats.source import Source
 
 DAY = 86400.0
@@ -31,7 +32,6 @@ _STAMP = rf"^(?:[A-Za-z]+,? )??(?P<date>{_DATE})(?:[T_:,]? ?{_CLOCK})?$"
 _is_stamp = re.compile(_STAMP, re.ASCII).match
 _is_clock = re.compile(f"^{_CLOCK}$", re.ASCII).match
 
-_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _EXCEL_1970 = 25569
 _ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -63,7 +63,7 @@ def stamps_from_numbers(values: Floats, source: Source) -> Stamps | None:
     if np.isnan(values).all():
         return None
     middle = np.nanmedian(values)
-    fitting = (unit for unit, scale in _UNITS.items() if 3.2e8 <= middle / scale < 4.1e9)
+    fitting = (unit for unit, scale in UNITS.items() if 3.2e8 <= middle / scale < 4.1e9)
     unit: str | None = source.file.time_unit
     unit = unit or next(fitting, "excel" if 29221 <= middle < 73000 else None)
     if unit is None:
@@ -73,7 +73,7 @@ def stamps_from_numbers(values: Floats, source: Source) -> Stamps | None:
         seconds = (values - _EXCEL_1970) * DAY
         whole = np.nanmax(np.abs(seconds - seconds.round())) < 0.05
         return Stamps(seconds.round(0 if whole else 3), np.zeros(len(values), bool))
-    return Stamps((values / _UNITS[unit]).round(6), np.ones(len(values), bool))
+    return Stamps((values / UNITS[unit]).round(6), np.ones(len(values), bool))
 
 
 def read_stamps(column: pa.Array, source: Source, lines: Ints) -> Stamps:

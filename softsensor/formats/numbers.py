@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from softsensor.arrays import Floats, Ints
-from softsensor.sensor.records import BAD, SILENT
+from softsensor.sensor.records import BAD, OVERFLOW, SILENT
 
 Mark = Literal["point", "comma"]
 
@@ -19,7 +19,6 @@ SENTINELS = (
     -99, -200, -999, -999.9, -999.99, -999.25, -9999, -9999.9, -9999.99, -99999, -999999,
     -32768, -32767, -2147483648, 999.9, 9999, 9999.9, 99999, 999999, 32767, 65535, 2147483647,
 )  # fmt: skip
-_OVERFLOW = 1e30  # the ends of float32, and the 9.9e37 of instruments
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _FORM = r"^[+-]?((\d+|[1-9]\d{0,2}([G ']\d{3})+)(D\d*)?|D\d+)([eE][+-]?\d+)?$"
@@ -127,10 +126,10 @@ def find_sentinels(columns: Iterable[Floats]) -> list[float]:
     found = set()
     for values in columns:
         ends = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
-        if not any(end in SENTINELS or abs(end) >= _OVERFLOW for end in ends):
+        if not any(end in SENTINELS or abs(end) >= OVERFLOW for end in ends):
             continue
         values = values[np.isfinite(values)]
-        odd = np.isin(values, SENTINELS) | (np.abs(values) >= _OVERFLOW)
+        odd = np.isin(values, SENTINELS) | (np.abs(values) >= OVERFLOW)
         real = np.unique(values[~odd])
         if len(real) < 5:  # a switch or a set point may well stand at a round number
             continue

@@ -13,7 +13,7 @@ from softsensor.offline.scoring import quality_shares
 from softsensor.sensor.engine import SoftSensor
 from softsensor.sensor.evidence import beats, rms
 from softsensor.sensor.model import Model
-from softsensor.sensor.records import Estimates, LabEntry, LabState, Rows
+from softsensor.sensor.records import Estimates, LabEntry, LabState, Rows, usable_at
 
 SENSOR = "Soft sensor"
 _BLOCKS = 10
@@ -161,7 +161,7 @@ def compare(
     each result when the sensor did. If it stopped learning at `learned_until`, so do they.
     """
     reported = LabState.ACCEPTED, LabState.SUSPECT, LabState.UNUSABLE
-    labs = sorted((e for e in entries if e.state in reported), key=_usable_from)
+    labs = sorted((e for e in entries if e.state in reported), key=usable_at)
     sampled = np.array([e.sampled for e in labs], float)
     actual = np.array([e.value for e in labs], float)
     usable = np.array([e.state is not LabState.UNUSABLE for e in labs], bool)
@@ -169,7 +169,7 @@ def compare(
     # Nothing that came after the estimate was made, even if before the sample was taken.
     now = np.where(at >= 0, estimates.times[at], sampled)
     now = now if learned_until is None else np.minimum(now, learned_until)
-    samples = Samples(sampled, np.searchsorted([*map(_usable_from, labs)], now, "right"), actual)
+    samples = Samples(sampled, np.searchsorted([*map(usable_at, labs)], now, "right"), actual)
 
     stood = np.isfinite(estimates.estimate[at]) & (sampled <= estimates.valid_until[at])
     kept = np.flatnonzero((at >= 0) & stood & usable & (samples.seen > 0))
@@ -207,7 +207,3 @@ def champion_of(sensor: SoftSensor) -> Model:
 def number(value: float | None, form: str = ".4g") -> str:
     """A figure for people to read, or a dash where there is none."""
     return format(value, form) if value is not None and np.isfinite(value) else "-"
-
-
-def _usable_from(entry: LabEntry) -> float:
-    return max(entry.known, float(np.nextafter(entry.sampled, np.inf)))

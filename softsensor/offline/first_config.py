@@ -119,7 +119,7 @@ def _questions(data: PlantData, history: str) -> Iterator[Question]:
     if (results := len({lab.sampled for lab in data.labs})) < MIN_LAB_RESULTS:
         yield Question(
             f"A first model needs {MIN_LAB_RESULTS} lab results, and there are {results}. Export a "
-            "longer time, or the service will collect the rest before it estimates.",
+            "longer time, or leave `history` and `labs` out, and the service will collect its own.",
             "history: longer.csv",
         )
     if not data.reported and settings.lab_delay is None:

@@ -1,8 +1,10 @@
 """What a sensor stores, and how that is carried over to changed settings."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from softsensor.arrays import Codes
 from softsensor.sensor.history import History, Tape
@@ -78,44 +80,53 @@ def recall(settings: SensorSettings, stored: Checkpoint) -> tuple[Memory, Sensor
     else:
         state.memory.waiting, state.memory.window_from = [], None
         memory.tape = Tape(replace(memory.history, published=memory.history.published * np.nan))
-    if settings.columns != old.columns or settings.inputs != old.inputs:
-        _change_tags(memory, old)
+    if settings.columns != old.columns and len(memory.history):
+        raw = memory.raw.rows
+        values = _rearranged(raw.values, old.columns, settings.columns, np.nan)
+        memory.raw = Tape(Rows(raw.times, values))
+    if settings.inputs != old.inputs:
+        _change_inputs(memory, old)
         if memory.time is not None and not set(settings.inputs) <= set(old.inputs):
             schedule.not_before = memory.time + MIN_LAB_RESULTS * memory.measure_period()
-    if (settings.target, settings.inputs) != (old.target, old.inputs):
+    if settings.excluded != old.excluded:
+        _exclude_again(memory)
+    windowed = (settings.retrain.window, settings.excluded) != (old.retrain.window, old.excluded)
+    if windowed and len(memory.history):
+        memory.move_window()
+    other_task = (settings.target, settings.inputs) != (old.target, old.inputs)
+    if other_task or not memory.ledger.accepted(memory.window_from):
         state.roster = RosterState(latest=state.roster.latest, outcomes=state.roster.outcomes)
         state.track, schedule.asked = TrackState(), None
     elif any(getattr(settings, key) != getattr(old, key) for key in ("model", "tags", "excluded")):
         schedule.asked = "settings"
-    if settings.excluded != old.excluded:
-        _exclude_again(memory)
-    if settings.retrain.window != old.retrain.window and len(memory.history):
-        memory.move_window()
     return memory, state
 
 
-def _change_tags(memory: Memory, old: SensorSettings) -> None:
-    """Keep the past of the tags that stay. The checks are learned again from the raw rows."""
-    settings, history, raw = memory.settings, memory.history, memory.raw.rows
+def _rearranged(
+    table: NDArray[Any], old: tuple[str, ...], new: tuple[str, ...], blank: float
+) -> NDArray[Any]:
+    """A table with a column for each old tag, as one for the new tags."""
+    columns = [old.index(tag) if tag in old else -1 for tag in new]
+    return np.pad(table, ((0, 0), (0, 1)), constant_values=blank)[:, columns]
+
+
+def _change_inputs(memory: Memory, old: SensorSettings) -> None:
+    """Keep the past of the inputs that stay. The checks are learned again from the raw rows."""
+    settings, history = memory.settings, memory.history
     if len(history):
-        inputs = [old.inputs.index(tag) if tag in old.inputs else -1 for tag in settings.inputs]
-        tags = [old.columns.index(tag) if tag in old.columns else -1 for tag in settings.columns]
-        one_more = ((0, 0), (0, 1))
-        values = np.pad(history.values, one_more, constant_values=np.nan)[:, inputs]
-        faults = np.pad(history.faults, one_more)[:, inputs]
+        values = _rearranged(history.values, old.inputs, settings.inputs, np.nan)
+        faults = _rearranged(history.faults, old.inputs, settings.inputs, 0)
         memory.tape = Tape(replace(history, values=values, faults=faults))
-        memory.raw = Tape(
-            Rows(raw.times, np.pad(raw.values, one_more, constant_values=np.nan)[:, tags])
-        )
     memory.profile, memory.state.profile_void = None, True
     memory.state.inputs = start_inputs(settings)
     memory.state.off = [tag for tag in memory.state.off if tag in settings.inputs]
 
 
 def _exclude_again(memory: Memory) -> None:
+    """Results from before the window are judged too, since it may now reach further back."""
     for entry in list(memory.ledger.entries):
         if entry.state in (LabState.ACCEPTED, LabState.UNUSABLE):
             state = LabState.ACCEPTED if memory.is_usable(entry.sampled) else LabState.UNUSABLE
-            if state is not entry.state and entry.sampled >= memory.window_from:
+            if state is not entry.state and entry.sampled >= memory.history.times[0]:
                 memory.ledger.put(replace(entry, state=state))
     memory.ledger.news()

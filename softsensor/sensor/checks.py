@@ -11,12 +11,11 @@ import numpy as np
 from softsensor.arrays import Bools, Codes, Floats
 from softsensor.sensor.familiarity import Familiarity
 from softsensor.sensor.limits import Limits
-from softsensor.sensor.records import BAD, Fault, Rows
+from softsensor.sensor.records import BAD, OVERFLOW, Fault, Rows
 from softsensor.sensor.settings import SensorSettings
 
 PERSISTENCE = 3
 """A new level is believed once this many earlier rows agree with it."""
-_LARGEST = 1e30  # beyond this, any tag holds a sentinel, such as the largest 32-bit float
 _RECENT = 8
 _RECENT_PERIODS = 50  # a row from before a longer gap says nothing about the next
 _LIVELY_PERIODS = 100
@@ -71,7 +70,7 @@ def last_time(times: Floats, happened: Bools, before: Floats) -> Floats:
 
 def possible_range(limits: Limits, settings: SensorSettings) -> tuple[Floats, Floats]:
     """The user's range for each input, or else the learned one."""
-    low, high = np.maximum(limits.low, -_LARGEST), np.minimum(limits.high, _LARGEST)
+    low, high = np.maximum(limits.low, -OVERFLOW), np.minimum(limits.high, OVERFLOW)
     for tag, given in settings.tags.items():
         if given.range:
             at = settings.inputs.index(tag)

@@ -12,7 +12,7 @@ from softsensor.errors import SoftSensorError
 from softsensor.sensor.checkpoint import Checkpoint, SensorState, recall
 from softsensor.sensor.doubt import Doubt
 from softsensor.sensor.explanation import explain
-from softsensor.sensor.memory import GAP, Memory
+from softsensor.sensor.memory import BLOCK, GAP, Memory
 from softsensor.sensor.model import Model
 from softsensor.sensor.quality import grade
 from softsensor.sensor.records import (
@@ -156,12 +156,8 @@ class SoftSensor:
         return rows if later.all() else Rows(rows.times[later], rows.values[later])
 
     def _score(self, rows: Rows) -> Estimates:
-        memory, state, track, champion = (
-            self._memory,
-            self._state,
-            self._track,
-            self._roster.champion,
-        )
+        memory, state, track = self._memory, self._state, self._track
+        champion = self._roster.champion
         times, uptime, period = rows.times, state.uptime, self.period or 60.0
         spacing = uptime.spacing(times, self.time, period).clip(self.settings.period or 0)
         screened = memory.take(rows, self._influence)
@@ -189,8 +185,7 @@ class SoftSensor:
         }
         quality, reasons = grade(flags, screened, self.settings.inputs)
         memory.history.published[-len(times) :] = numbers
-        memory.history.model[-len(times) :] = state.roster.champion
-        memory.count_rows(len(times))
+        memory.count_rows(len(times), collecting=champion is None)
         state.latest.note(quality, reasons[-1], running=not screened.down[-1])
         estimate, lower, upper = numbers.T
         version = np.full(len(times), state.roster.champion)
@@ -274,6 +269,9 @@ class SoftSensor:
         request = schedule.request(memory, champion.model if champion else None)
         if champion and memory.window_from != window_from:
             champion.learn(None)
+        if champion is None and memory.state.rows_seen > BLOCK:
+            # What is familiar must come from all that was collected, not the last block of it.
+            return replace(request, raw=memory.raw.rows)
         return request
 
     def deliver(self, challenger: Challenger) -> Decision:

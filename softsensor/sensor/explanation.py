@@ -1,7 +1,5 @@
 """One published estimate, taken apart."""
 
-from math import isnan
-
 import numpy as np
 
 from softsensor.errors import SoftSensorError
@@ -26,7 +24,6 @@ def explain(memory: Memory, champion: Champion | None, time: float) -> Explanati
             values = rows.values.copy()
             values[:, column] = typical[column]
             contributions[column] = (whole - champion.estimate(at, Rows(rows.times, values)))[0]
-    estimate, lower, upper = (None if isnan(x) else x for x in history.published[row].tolist())
     faults = map(Fault, history.faults[row].tolist())
     columns = (
         memory.settings.inputs,
@@ -38,9 +35,6 @@ def explain(memory: Memory, champion: Champion | None, time: float) -> Explanati
     return Explanation(
         time=float(at[0]),
         averaged=bool(history.merged[row] > 1),
-        estimate=estimate,
-        lower=lower,
-        upper=upper,
         model=champion.model.version if champion else 0,
         inputs=[InputExplanation(*fields) for fields in zip(*columns, strict=True)],
         last_lab=memory.ledger.last_known(float(at[0])),

@@ -25,7 +25,6 @@ class History:
     faults: Codes  # (n, inputs)
     usable: Bools  # the plant was up, with enough of its inputs
     published: Floats  # (n, 3): estimate, lower and upper
-    model: NDArray[np.int32]
     merged: NDArray[np.int32]  # how many rows this one stands for
 
     @classmethod
@@ -37,13 +36,8 @@ class History:
             faults,
             usable,
             np.full((count, 3), np.nan),
-            np.zeros(count, np.int32),
             np.ones(count, np.int32),
         )
-
-    @classmethod
-    def join(cls, parts: Sequence["History"]) -> "History":
-        return join_rows(parts)
 
     def __len__(self) -> int:
         return len(self.times)

@@ -104,10 +104,11 @@ class Ledger:
             self.counts[old.state] -= 1
         return old
 
-    def note_repeat(self, entry: LabEntry) -> bool:
+    def note_repeat(self, entry: LabEntry, period: float) -> bool:
         """Whether this is an analyser repeating its last cycle, which is then noted on that.
 
-        A lab with few decimals repeats itself too, but it also gives many values just once.
+        A lab with few decimals repeats itself too, but it also gives many values just once, or
+        comes back to the same few with several rows between its samples.
         """
         last = next(self.before(entry.sampled), None)
         if (
@@ -123,7 +124,9 @@ class Ledger:
                 middle.held_until is None and middle.value not in (later.value, earlier.value)
                 for later, middle, earlier in zip(recent, recent[1:], recent[2:], strict=False)
             )
-            if once > len(recent) // 20:
+            sparse = entry.sampled - last.sampled > 3 * period
+            returned = any(earlier.value == entry.value for earlier in recent[1:])
+            if once > len(recent) // 20 or (sparse and returned):
                 return False
         self._store(replace(last, held_until=max(entry.sampled, last.held_until or -np.inf)))
         return True

@@ -10,6 +10,7 @@ import numpy as np
 
 from softsensor.arrays import Floats
 from softsensor.errors import SoftSensorError
+from softsensor.sensor.checks import carry
 from softsensor.sensor.doubt import Doubt
 from softsensor.sensor.history import History, Tape, join_rows, thin
 from softsensor.sensor.inputs import (
@@ -21,7 +22,7 @@ from softsensor.sensor.inputs import (
     start_inputs,
 )
 from softsensor.sensor.ledger import LEARNABLE, Ledger
-from softsensor.sensor.records import LabEntry, LabResult, LabState, Rows
+from softsensor.sensor.records import OVERFLOW, LabEntry, LabResult, LabState, Rows, usable_at
 from softsensor.sensor.recovery import Influence
 from softsensor.sensor.running import excluded
 from softsensor.sensor.settings import DEFAULT_WINDOW, MAX_WINDOW, SensorSettings
@@ -31,10 +32,8 @@ BLOCK = 4096
 """Memory is tidied after each so many rows, wherever the batches happen to end."""
 HISTORY_CELLS = 600_000
 LEDGER_ENTRIES = 10_000
-OVERFLOW = 1e30
-"""A result this large is an instrument's way to say that it has none."""
 GAP = 10
-"""A sample taken more than this many periods after the last row has no inputs to go with it."""
+"""A sample taken over this many row spacings after the last row has no inputs to go with it."""
 
 
 @dataclass
@@ -75,6 +74,10 @@ class Memory:
         return -inf if self.time is None else nextafter(self.time, inf)
 
     @property
+    def period(self) -> float:
+        return self.state.period or self.measure_period()
+
+    @property
     def window_from(self) -> float:
         return -inf if self.state.window_from is None else self.state.window_from
 
@@ -94,11 +97,19 @@ class Memory:
         self.tape.append(cleaned)
         return screened
 
-    def count_rows(self, count: int) -> None:
+    def count_rows(self, count: int, *, collecting: bool) -> None:
         """Note that rows have been scored, and tidy up if it is time."""
         self.state.rows_seen += count
-        if self.room == BLOCK:
-            self.tidy()
+        if self.room < BLOCK:
+            return
+        if self.profile is None:
+            self.learn_inputs()
+        elif collecting:
+            # No retraining updates the checks yet, and the first rows may span only an hour.
+            self.profile = learn_profile(
+                self.raw.rows, None, self.profile, self.settings, self.period, self.timed
+            )
+        self.tidy()
 
     def load(self, rows: Rows) -> None:
         """Remember a plant's past all at once."""
@@ -114,11 +125,15 @@ class Memory:
         state.period = self.measure_period()
         self.profile = learn_profile(raw, None, None, self.settings, state.period, self.timed)
         state.inputs, state.profile_void = start_inputs(self.settings), False
-        earlier = self.history[: self.history.times.searchsorted(raw.times[0])]
-        # An input that was added to the configuration has no past.
-        values = np.where(np.isnan(earlier.values), self.profile.typical, earlier.values)
+        old = self.history
         parts = [self._clean(raw[at : at + BLOCK], None)[1] for at in range(0, len(raw), BLOCK)]
-        self.tape = Tape(join_rows([replace(earlier, values=values.astype(np.float32)), *parts]))
+        new = join_rows([old[: old.times.searchsorted(raw.times[0])], *parts])
+        # An input that was added to the configuration has no past. One filled in from the other
+        # inputs would seem to act on the target as they do.
+        for tag in np.flatnonzero(np.isnan(old.values[:1]).any(axis=0)):
+            added = old.times[np.isnan(old.values[:, tag])][-1]
+            new.values[new.times <= added, tag] = self.profile.typical[tag]
+        self.tape = Tape(new)
 
     def measure_period(self) -> float:
         gaps = np.diff(self.raw.rows.times)
@@ -133,19 +148,19 @@ class Memory:
         return checked, History.unscored(rows.times, checked.values, checked.faults, usable)
 
     def expect(self, labs: Sequence[LabResult]) -> None:
-        self.state.waiting = sorted([*self.state.waiting, *labs], key=_usable_at)
+        self.state.waiting = sorted([*self.state.waiting, *labs], key=usable_at)
 
     @property
     def next_lab(self) -> float:
         """When the next waiting lab result may be used."""
-        return _usable_at(self.state.waiting[0]) if self.state.waiting else inf
+        return usable_at(self.state.waiting[0]) if self.state.waiting else inf
 
     def file_labs(self, time: float, doubt: Doubt) -> None:
         """Enter the lab results that are known by a time, each joined to the row of its sample."""
         waiting = self.state.waiting
-        count = bisect_right(waiting, time, key=_usable_at)
+        count, period = bisect_right(waiting, time, key=usable_at), self.period
         for entry in map(self._entry, waiting[:count]):
-            if not (self.timed and self.ledger.note_repeat(entry)):
+            if not (self.timed and self.ledger.note_repeat(entry, period)):
                 self.ledger.file(entry, doubt)
         del waiting[:count]
 
@@ -161,16 +176,17 @@ class Memory:
         else:
             state = LabState.ACCEPTED
         # Rows that were scored while it was on its way did without it, whatever its stamp says.
-        missed = len(times) if self.state.rows_seen else times.searchsorted(_usable_at(lab))
+        missed = len(times) if self.state.rows_seen else times.searchsorted(usable_at(lab))
         used_from = nextafter(max(lab.sampled, times[missed - 1] if missed else -inf), inf)
-        entry = LabEntry(lab.sampled, lab.known, value, state, used_from=used_from)
+        known = max(lab.known, lab.sampled)
+        entry = LabEntry(lab.sampled, known, value, state, used_from=used_from)
         row = self._row_of(lab.sampled)
         if row is None or isnan(history.published[row, 0]):
             return entry
         estimate, lower, upper = history.published[row].tolist()
         last = self.ledger.last_known(float(times[row]))
-        entry = replace(entry, estimate=estimate, lower=lower, upper=upper)
-        return replace(entry, last_lab=last.value if last else None, model=int(history.model[row]))
+        held = last.value if last else None
+        return replace(entry, estimate=estimate, lower=lower, upper=upper, last_lab=held)
 
     def overrule(self, sampled: float, state: LabState) -> None:
         """Accept or withdraw a lab result, on the user's word."""
@@ -198,11 +214,12 @@ class Memory:
         row = int(times.searchsorted(time, side="right")) - 1
         if row < 0:
             return None
-        if time == times[row]:
+        age, spanned = time - times[row], merged[row + 1] if row + 1 < len(times) else 1
+        if age == 0 or age <= GAP * self.period * spanned:
             return row
-        period = self.state.period or self.measure_period()
-        spanned = merged[row + 1] if row + 1 < len(times) else 1
-        return row if time - times[row] <= GAP * period * spanned else None
+        # A history may be much coarser than the live rows, or the other way round.
+        gaps = np.diff(times[max(row - 9, 0) : row + 1])
+        return row if len(gaps) and age <= GAP * np.median(gaps) else None
 
     def window_start(self, sampled: Floats) -> float:
         """The first of these sampling times that belongs in the window."""
@@ -227,15 +244,13 @@ class Memory:
 
     def tidy(self) -> None:
         """Keep memory bounded."""
-        if self.profile is None:
-            self.learn_inputs()
-        raw, state = self.raw.rows, self.state
-        if len(raw) > BLOCK:
-            self.raw = Tape(join_rows([raw[-BLOCK:]]))
+        state = self.state
+        if len(self.raw.rows) > BLOCK:
+            self._trim_raw()
         self.ledger.prune(LEDGER_ENTRIES, self.window_from if self.has_enough() else inf)
         budget = HISTORY_CELLS // len(self.settings.inputs)
         if len(self.history) > max(budget, 1.25 * state.thinned_to):
-            period = state.period or self.measure_period()
+            period = self.period
             samples = [entry.sampled for entry in self.ledger.before(inf, *LEARNABLE)]
             samples += [lab.sampled for lab in state.waiting]
             sampled = np.unique([time for time in samples if time >= self.window_from])
@@ -244,11 +259,16 @@ class Memory:
             self.tape = Tape(thin(kept, sampled, period, int(0.8 * budget)))
             state.thinned_to = len(self.history)
 
+    def _trim_raw(self) -> None:
+        """Keep the latest block. Its first row gets the last word of each tag that is silent."""
+        raw = self.raw.rows
+        kept = join_rows([raw[-BLOCK:]])
+        silent = np.isnan(kept.values[0]) & self.timed
+        earlier = raw.values[:-BLOCK, silent]
+        kept.values[0, silent] = carry(earlier, ~np.isnan(earlier), kept.values[0, silent])[-1]
+        self.raw = Tape(kept)
+
     def has_enough(self) -> bool:
         """Whether a model can be trained."""
         latest = islice(self.ledger.before(inf, LabState.ACCEPTED), MIN_LAB_RESULTS - 1, None)
         return any(entry.sampled >= self.window_from for entry in islice(latest, 1))
-
-
-def _usable_at(lab: LabResult) -> float:
-    return max(lab.known, nextafter(lab.sampled, inf))

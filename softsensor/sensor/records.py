@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from itertools import chain
+from math import inf, nextafter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ SILENT = np.nan
 """In a row: the tag said nothing, so it may just not have changed."""
 BAD = np.inf
 """In a reading or a row: the tag had a bad status, or something that is not a number."""
+OVERFLOW = 1e30
+"""A value this large, such as the end of float32, is an instrument's way to say it has none."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,6 @@ class LabEntry:
     lower: float | None = None
     upper: float | None = None
     last_lab: float | None = None  # what holding the last lab value would have said
-    model: int = 0
     used_from: float = 0.0  # just after the last row that was scored without it
     held_until: float | None = None  # an analyser repeated the value until then
 
@@ -151,6 +153,11 @@ class LabEntry:
         if self.lower is None or self.upper is None or self.value is None:
             return False
         return self.lower <= self.value <= self.upper
+
+
+def usable_at(lab: LabResult | LabEntry) -> float:
+    """A row at or after this time may use the result. The row of its own sample never does."""
+    return max(lab.known, nextafter(lab.sampled, inf))
 
 
 class Outcome(StrEnum):
@@ -243,9 +250,6 @@ class Explanation:
 
     time: float
     averaged: bool  # the row is old, and has been merged with its neighbours
-    estimate: float | None
-    lower: float | None
-    upper: float | None
     model: int  # the version that the contributions come from
     inputs: list[InputExplanation]
     last_lab: LabEntry | None

@@ -16,7 +16,8 @@ from softsensor.sensor.model import Model, Trial, make_examples, pick
 from softsensor.sensor.predictor import Predictor
 from softsensor.sensor.records import Decision, Rows
 from softsensor.sensor.settings import SensorSettings
-from softsensor.sensor.tuning import Tuned, Window, tune
+from softsensor.sensor.tuning import Tuned, tune
+from softsensor.sensor.window import Window
 
 if TYPE_CHECKING:
     from softsensor.sensor.engine import SoftSensor

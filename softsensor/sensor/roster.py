@@ -100,21 +100,21 @@ class Roster:
         table = np.array(pairs, float).reshape(-1, 3)
         return table[:, 0] - table[:, 2], table[:, 1] - table[:, 2]
 
-    def watch(self) -> Decision | None:
+    def watch(self) -> None:
         """Roll a promotion back if the old champion would have done clearly better since."""
         state = self.state
         if state.promised is None or state.frozen:
-            return None
+            return
         entries = sampled_after(self._memory.ledger, self.took_over, WATCH_AT[-1])
         entries = [entry for entry in entries if entry.estimate is not None]
         checks = sum(len(entries) >= count for count in WATCH_AT)
         if checks <= state.watched:
-            return None
+            return
         errors, promised, state.watched = errors_of(entries), state.promised, checks
         if checks == len(WATCH_AT):
             state.promised = None
         if rms(errors) <= 1.2 * promised:
-            return None  # this spares a factorisation in all but suspicious cases
+            return  # this spares a factorisation in all but suspicious cases
         old = Champion(self.models[state.previous], self._memory)
         sampled, _, values = lab_columns(entries)
         learned = old.predictor.examples.sampled
@@ -122,10 +122,10 @@ class Roster:
         by_time = dict(zip(learned[::-1], replayed[::-1], strict=False))
         rival = np.array([by_time.get(time, np.nan) for time in sampled]) - values
         if not beats(rival, errors, margin=0.2, standard_errors=2):
-            return None
+            return
         scores = {"champion_rmse": rms(rival), "challenger_rmse": rms(errors)}
         reason = "it did clearly worse than the model before it would have"
-        return self.roll_back("watch", reason, old.predictor, compared=len(errors), **scores)
+        self.roll_back("watch", reason, old.predictor, compared=len(errors), **scores)
 
     def promote(self, version: int | None) -> Decision:
         state = self.state
@@ -156,8 +156,11 @@ class Roster:
     def freeze(self, on: bool) -> None:
         if self.champion is None:
             raise SoftSensorError("the sensor has no model yet")
-        if on != self.state.frozen:
-            self.state.frozen = on
+        was, self.state.frozen = self.state.frozen, on
+        if on and not was:
+            self.champion.model, self.state.promised = self._keep(self.champion.snapshot()), None
+        elif was and not on:
+            # It takes over anew, since what it published while frozen says little about it now.
             self._install(self.champion.model, self.champion.predictor)
 
     def _install(self, model: Model, predictor: Predictor | None = None) -> None:

@@ -10,7 +10,7 @@ from softsensor.sensor.memory import Memory
 from softsensor.sensor.model import Model, lab_columns
 from softsensor.sensor.retraining import RetrainRequest
 from softsensor.sensor.running import excluded
-from softsensor.sensor.tuning import Window
+from softsensor.sensor.window import Window
 
 HELD_OUT = 20
 AFTER_CHANGE = 16

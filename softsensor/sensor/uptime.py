@@ -49,11 +49,13 @@ class Uptime:
 
         The correction is what the champion still misses of them, so it fades as that learns.
         """
-        if self.restarted is None or champion.is_fixed:
+        if self.restarted is None:
             return
         entries = sampled_after(ledger, self.restarted, CORRECTION_RESULTS)
         if sum(entry.covered for entry in entries[-AGREEING:]) == AGREEING:
             self.in_doubt = False
+        if champion.is_fixed:
+            return
         examples = champion.predictor.examples
         since = np.flatnonzero(examples.sampled >= self.restarted)
         if len(since) > len(examples) / 2 and not self.in_doubt:

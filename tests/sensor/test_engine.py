@@ -7,7 +7,7 @@ import pytest
 from softsensor.errors import SoftSensorError
 from softsensor.sensor import memory
 from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.records import Estimates, LabResult, LabState, Quality, Rows
+from softsensor.sensor.records import SILENT, Estimates, Fault, LabResult, LabState, Quality, Rows
 from tests.sensors import add_up, furnace_events, furnace_settings, play, trained
 
 
@@ -97,6 +97,43 @@ def test_without_history_it_collects_and_says_so():
     assert decisions[0].trigger == "first"
 
 
+def test_the_checks_follow_the_plant_while_it_collects():
+    """The first block of fast rows shows little of what the tags go on to do."""
+    rng, times = np.random.default_rng(0), 1.7e9 + np.arange(60_000.0)
+    swing = 1 - np.cos(np.outer(times - times[0], [1 / 9000, 1 / 7000]))
+    values = 10 * swing**2 + rng.normal(0, 0.02, swing.shape)
+    results = values[::1500] @ [0.3, -0.1] + rng.normal(0, 0.05, 40)
+    sensor = SoftSensor(furnace_settings(inputs=("feed", "steam")))
+    sensor.add_labs([*map(LabResult, times[::1500], times[::1500] + 60, results)])
+    estimates, decisions = play(sensor, Rows(times, values))
+    assert decisions[0].trigger == "first"
+    first = np.flatnonzero(estimates.model == 1)
+    assert not any(":" in reason for row in first for reason in estimates.reasons[row])
+
+
+def test_a_history_that_is_coarser_than_the_period_keeps_its_lab_results():
+    rows, labs = furnace_events(600)
+    sensor = SoftSensor(furnace_settings(period="10s"))
+    sensor.load_history(rows, [replace(lab, sampled=lab.sampled + 200) for lab in labs[1:]])
+    assert {entry.state for entry in sensor.lab_entries} == {LabState.ACCEPTED}
+
+
+def test_a_sample_in_a_gap_in_the_rows_is_unusable():
+    rows, labs = furnace_events(600)
+    kept = np.r_[:300, 360:600]
+    sensor = SoftSensor(furnace_settings())
+    sensor.load_history(Rows(rows.times[kept], rows.values[kept]), labs)
+    unusable = [entry.sampled for entry in sensor.lab_entries if entry.state is LabState.UNUSABLE]
+    start, end = rows.times[[299 + memory.GAP, 360]]
+    assert unusable == [lab.sampled for lab in labs if start < lab.sampled < end] != []
+
+
+def test_no_result_is_known_before_its_sample(new_sensor):
+    sensor = new_sensor()
+    sensor.add_labs([LabResult(sensor.time - 1, -np.inf, 0.5)])
+    assert sensor.lab_entries[-1].known == sensor.time - 1
+
+
 def test_too_few_lab_results_are_named():
     with pytest.raises(SoftSensorError, match=r"'silicon'.* 10 usable.* 30 are needed"):
         rows, labs = furnace_events(200)
@@ -132,13 +169,13 @@ def test_no_window_is_longer_than_the_limit(new_sensor, monkeypatch):
     assert len(new_sensor(retrain={"window": "1000w"}).model.examples) == 50
 
 
-def test_explain_gives_the_published_estimate_and_its_causes(new_sensor, furnace):
+def test_explain_gives_the_row_of_an_estimate_and_its_causes(new_sensor, furnace):
     sensor, rows = new_sensor(), furnace[0][:100]
     sensor.add_labs(furnace[1])
     sensor.switch_tag("top_pressure", on=False)
-    estimates = sensor.score(rows)
+    sensor.score(rows)
     told = sensor.explain(rows.times[60] + 1)
-    assert (told.time, told.estimate) == (rows.times[60], estimates.estimate[60])
+    assert told.time == rows.times[60]
     assert [i.tag for i in told.inputs if i.fault] == ["top_pressure"]
     assert told.last_lab.sampled == max(x.sampled for x in furnace[1] if x.known <= told.time)
     assert max(told.inputs, key=lambda i: abs(i.contribution)).tag != "cooling_water"
@@ -166,3 +203,33 @@ class TestChangedSettings:
         sensor = new_sensor(exclude=[period])
         assert len(sensor.model.examples) == len(new_sensor().model.examples) - 10
         assert sensor.due
+
+    def test_a_window_that_grows_back_into_an_excluded_period_leaves_it_out(self, new_sensor):
+        short = new_sensor(retrain={"window": "40h"})
+        period = {"start": "2025-01-02T00:00:00Z", "end": "2025-01-02T09:59:00Z"}
+        stored = add_up([new_sensor.checkpoint, short.checkpoint()])
+        sensor = SoftSensor.restore(furnace_settings(exclude=[period]), stored)
+        assert len(sensor.model.examples) == len(new_sensor().model.examples) - 10
+
+    def test_with_everything_excluded_it_collects_again(self, new_sensor, furnace):
+        sensor = new_sensor(exclude=[{"start": "2020-01-01", "end": "2030-01-01"}])
+        assert sensor.score(furnace[0][:1]).reasons == [("collecting",)]
+
+    def test_a_new_running_tag_leaves_the_checks_on(self, new_sensor, furnace):
+        sensor, rows = new_sensor(running={"tag": "blower", "above": 1}), furnace[0][:3]
+        values = np.column_stack([rows.values, [5, 5, 0]])
+        values[1, 0] = -9999
+        reasons = sensor.score(Rows(rows.times, values)).reasons
+        assert reasons == [(), (f"range:{sensor.settings.inputs[0]}",), ("plant_down",)]
+
+    def test_other_inputs_keep_the_value_of_a_tag_that_has_long_been_silent(self):
+        times = 1.7e9 + 60 * np.arange(2.0 * memory.BLOCK + 10)
+        values = np.random.default_rng(0).normal(50, 1, (len(times), 3))
+        values[:, 0] = np.append(7.0, np.full(len(times) - 1, SILENT))
+        before = SoftSensor(furnace_settings(inputs=("setpoint", "feed", "steam")))
+        before.load_history(Rows(times, values)[: -memory.BLOCK], [])
+        settings = furnace_settings(inputs=("setpoint", "feed"))
+        sensor = SoftSensor.restore(settings, add_up([before.checkpoint()]))
+        sensor.score(Rows(times, values[:, :2])[-memory.BLOCK :])
+        assert sensor.status().faults["setpoint"] is Fault.NONE
+        assert sensor.history_rows.values[-1, 0] == 7

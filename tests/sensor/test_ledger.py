@@ -6,26 +6,32 @@ from softsensor.sensor.ledger import Ledger
 from softsensor.sensor.records import LabEntry, LabState
 
 
-def filed(values, estimate=None):
+def filed(values, estimate=None, period=1):
     ledger, doubt = Ledger(), Doubt.of(0.35, np.array([0.0, 1.0]), (-np.inf, np.inf))
     bounds = (None, None) if estimate is None else (estimate - 0.1, estimate + 0.1)
     for time, value in enumerate(values):
         entry = LabEntry(time, time, value, LabState.ACCEPTED, estimate, *bounds)
-        if not ledger.note_repeat(entry):
+        if not ledger.note_repeat(entry, period):
             ledger.file(entry, doubt)
     return ledger
 
 
+@pytest.mark.parametrize("period", [1, 0.1])
 @pytest.mark.parametrize("cycle", [2, 5, 40])
-def test_a_held_analyser_value_counts_once_a_cycle(cycle):
+def test_a_held_analyser_value_counts_once_a_cycle(cycle, period):
     values = np.random.default_rng(0).random(50)
-    ledger = filed(np.repeat(values, cycle)[cycle - 1 :].tolist())
+    ledger = filed(np.repeat(values, cycle)[cycle - 1 :].tolist(), period=period)
     assert [entry.value for entry in ledger.entries] == values.tolist()
 
 
 def test_a_lab_with_few_decimals_may_repeat_itself():
     values = np.random.default_rng(0).choice([0.4, 0.5, 0.6], 500).tolist()
     assert len(filed(values).entries) >= 490
+
+
+def test_a_lab_that_finds_the_same_few_values_for_long_stretches_is_no_analyser():
+    values = np.repeat([0.0, 0.1, 0.2, 0.1] * 15, 5).tolist()
+    assert len(filed(values, period=0.1).entries) >= 0.9 * len(values)
 
 
 @pytest.mark.parametrize(

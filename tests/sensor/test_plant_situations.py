@@ -198,6 +198,15 @@ def test_a_restart_with_recalibrated_instruments_is_uncertain_until_the_lab_agre
     assert error(estimates, plant, slice(doubted[-1], None)) < 0.12
 
 
+def test_a_frozen_sensor_is_trusted_again_after_a_restart_once_the_lab_agrees(rig):
+    sensor, plant = rig.start()
+    sensor.freeze(True)
+    plant.times[200:] += 45 * 86400
+    doubted = rows_with(run(sensor, plant, 800), "restarted")
+    assert doubted[0] == 200
+    assert doubted[-1] < 200 + 10 * LAB_EVERY
+
+
 def test_an_excluded_period_is_scored_but_never_learned_from(rig):
     times = rig.start()[1].times
     start, end = (datetime.fromtimestamp(times[row], UTC) for row in (100, 300))

@@ -105,6 +105,16 @@ def test_a_frozen_sensor_neither_learns_nor_retrains(running, new_sensor, furnac
     assert (len(sensor.model.examples), sensor.due) == (learned + 25, True)
 
 
+def test_freezing_hides_no_disagreement_with_the_lab(new_sensor, furnace):
+    sensor, (rows, labs) = new_sensor(), furnace
+    later = [lab for lab in labs if lab.sampled > sensor.time]
+    sensor.add_labs([replace(lab, value=lab.value + 0.3) for lab in later])
+    assert "lab_disagrees" in sensor.score(rows[:48]).reasons[-1]
+    before = sensor.status()
+    sensor.freeze(True)
+    assert sensor.status() == replace(before, frozen=True)
+
+
 def test_missed_runs_collapse_into_one_and_never_overlap(running, furnace, spoiled):
     sensor = running(retrain={"every": "1h"})
     assert sensor.request_retraining() is not None
