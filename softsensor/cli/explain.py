@@ -47,7 +47,7 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     from softsensor.sensor.records import LabState
     from softsensor.service.store import published
 
-    live = Live(config_file, sensor)
+    live = Live.choose(config_file, sensor)
     copy = live.open()
     asked = live.time(at) if at else inf
     found = copy.explain(asked)

@@ -9,7 +9,7 @@ import click
 
 from softsensor.cli import options
 from softsensor.cli.file_work import overridden
-from softsensor.cli.live import Live, check_operand
+from softsensor.cli.live import Live, check_operand, show_each
 from softsensor.cli.options import print_table, say
 from softsensor.errors import SoftSensorError
 
@@ -54,12 +54,12 @@ def labs(
 
     name = "FILE" if action == "import" else "TIME"
     check_operand(action, operand, name, needs=("import", "accept", "withdraw"))
-    live = Live(config_file, sensor)
     if operand is None or action == "list":
-        _list(live, last)
+        show_each(config_file, sensor, lambda live: _list(live, last))
     elif action == "import":
-        _import(live, Path(operand), timezone, file_options)
+        _import(Live.choose(config_file, sensor), Path(operand), timezone, file_options)
     else:
+        live = Live.choose(config_file, sensor)
         live.send(Command(action, sampled=live.time(operand, timezone)))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 import click
 
 from softsensor.cli.options import say
+from softsensor.errors import SoftSensorError
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
 
+    from softsensor.formats.config import Config
     from softsensor.sensor.engine import SoftSensor
     from softsensor.service.control import Command
 
@@ -21,12 +23,15 @@ if TYPE_CHECKING:
 class Live:
     """One sensor of a configuration."""
 
-    def __init__(self, config_file: Path, name: str | None) -> None:
+    def __init__(self, config: Config, name: str) -> None:
+        self.config, self.name, self.configured = config, name, config.sensors[name]
+
+    @classmethod
+    def choose(cls, config_file: Path, name: str | None) -> Live:
         from softsensor.formats.config import load_config
 
-        self.config = load_config(config_file)
-        self.name = self.config.choose(name)
-        self.configured = self.config.sensors[self.name]
+        config = load_config(config_file)
+        return cls(config, config.choose(name))
 
     def open(self) -> SoftSensor:
         """A copy of the sensor as of its last checkpoint."""
@@ -56,6 +61,27 @@ class Live:
         from softsensor.formats.times import parse_time
 
         return parse_time(text, timezone or self.configured.timezone)
+
+
+def show_each(config_file: Path, name: str | None, show: Callable[[Live], None]) -> None:
+    """Shows the sensor that is named, or else all. One that cannot be shown hides no other."""
+    from softsensor.formats.config import load_config
+
+    config = load_config(config_file)
+    if name is not None or len(config.sensors) == 1:
+        show(Live(config, config.choose(name)))
+        return
+    failed = []
+    for each in config.sensors:
+        say(f"== {each}")
+        try:
+            show(Live(config, each))
+        except SoftSensorError as error:
+            failed.append(each)
+            say(str(error))
+        say()
+    if failed:
+        raise SoftSensorError(f"could not show {', '.join(failed)}")
 
 
 def check_operand(

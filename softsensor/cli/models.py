@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import click
 
-from softsensor.cli.live import Live, check_operand
+from softsensor.cli.live import Live, check_operand, show_each
 from softsensor.cli.options import config_argument, print_table, say, sensor_option
 from softsensor.errors import SoftSensorError
 
@@ -32,25 +32,26 @@ def models(config_file: Path, action: Action, version: int | None, sensor: str |
     from softsensor.service.control import Command
 
     check_operand(action, version, "VERSION", needs=(), may=("show", "promote"))
-    live = Live(config_file, sensor)
     if action == "list":
-        _list(live)
+        show_each(config_file, sensor, _list)
     elif action == "show":
-        _show(live, version)
+        _show(Live.choose(config_file, sensor), version)
     else:
-        live.send(Command(action, version=version))
+        Live.choose(config_file, sensor).send(Command(action, version=version))
 
 
 def _list(live: Live) -> None:
-    from softsensor.offline.assessment import champion_of
     from softsensor.offline.findings import decision_table
     from softsensor.service.store import decisions
 
     sensor = live.open()
-    status, champion = sensor.status(), champion_of(sensor)
+    status = sensor.status()
     frozen = " It is frozen, so it learns from no lab result." if status.frozen else ""
-    since = live.moment(status.model_time)
-    say(f"Model {champion.version} is the champion, since {since}.{frozen}\n")
+    if status.model:
+        since = live.moment(status.model_time)
+        say(f"Model {status.model} is the champion, since {since}.{frozen}\n")
+    else:
+        say(f"There is no model yet. Lab results so far: {status.lab_results:,}.\n")
     roles = {status.waiting: "waits for approval", status.model: "champion"}
     print_table(
         ["Model", "Role", "Lab results", "Sampled from", "To"],

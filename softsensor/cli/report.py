@@ -39,7 +39,7 @@ def report(
     from softsensor.offline.report import Report
     from softsensor.service.store import decisions, published
 
-    live = Live(config_file, sensor)
+    live = Live.choose(config_file, sensor)
     out = out or Path(f"{live.name}-report.html")
     check_outputs([out], [config_file, live.configured.history, live.configured.labs])
     if out.resolve().parent == live.config.state.resolve() and out.suffix != ".html":

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import click
 
-from softsensor.cli.live import Live, check_operand
+from softsensor.cli.live import Live, check_operand, show_each
 from softsensor.cli.options import config_argument, print_table, say, sensor_option
 from softsensor.errors import SoftSensorError
 
@@ -28,11 +28,10 @@ def tags(config_file: Path, action: Action, tag: str | None, sensor: str | None)
     from softsensor.service.control import Command
 
     check_operand(action, tag, "TAG", needs=("off", "on"))
-    live = Live(config_file, sensor)
     if action == "list":
-        _list(live)
+        show_each(config_file, sensor, _list)
     else:
-        live.send(Command(action, tag=tag))
+        Live.choose(config_file, sensor).send(Command(action, tag=tag))
 
 
 def _list(live: Live) -> None:

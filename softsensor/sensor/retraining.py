@@ -108,6 +108,6 @@ def train_first(
         raise SoftSensorError(
             f"too few lab results of {sensor.settings.target!r} to train on: {usable} usable"
             f"{unusable if usable < len(entries) else ''}, and {MIN_LAB_RESULTS} are needed. "
-            "Give it a longer history."
+            "Give it a longer history or, in a backtest, a later --start."
         )
     return sensor.deliver(retrain(request, workers, progress))

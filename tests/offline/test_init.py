@@ -54,6 +54,7 @@ def test_what_the_file_needed_is_written_down(init, tmp_path):
     assert not (tmp_path / "etc" / "c.yaml").exists()
     result = init(*words, "--file", "date_order=dmy", "--timezone", "UTC", "--lab-delay", "100s")
     assert "needs 30 lab results, and there are 24" in result.output
+    assert "leave `history` and `labs` out" in " ".join(result.output.split())
     sensor = only_sensor(tmp_path / "etc" / "c.yaml")
     assert (sensor.file.missing, sensor.lab_delay, sensor.timezone.key) == ((-9999,), 100, "UTC")
     assert_reads_as(history_of(sensor), table.replace(-9999, np.inf))

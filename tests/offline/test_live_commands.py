@@ -199,6 +199,18 @@ def test_the_state_is_neither_invented_nor_overwritten(plant):
     assert "state" in plant.refused("report", "--out", plant.folder / "state" / "si.sqlite")
 
 
+def test_lists_show_every_sensor_unless_one_is_named(tmp_path):
+    with open_broker() as broker:
+        site = Site(broker, tmp_path).add("first", trained=False).add("second", trained=False)
+        with serving(site.config) as running:
+            running.until(lambda health: True, "second")
+    listed = run("models", site.path, "list")
+    assert re.findall("== (.*)\nThere is no model yet", listed) == ["first", "second"]
+    assert run("labs", site.path, "list", "--sensor", "first") == "first has no lab results yet.\n"
+    assert "could not show first, second" in refused("tags", site.path, "list")
+    assert "--sensor" in refused("models", site.path, "freeze")
+
+
 def test_times_with_no_zone_stay_so_and_commands_work_with_the_service_stopped(tmp_path):
     with open_broker() as broker:
         history = write_history(tmp_path / "history.csv", zoned=False)
