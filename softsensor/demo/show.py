@@ -68,7 +68,7 @@ def run_demo(duration: float, metrics: str, seed: int, stop: threading.Event) ->
             if health := service.health.sensors.get(SENSOR):
                 if len(jobs) == 1 and (service.health.ray_up or story.troubled):
                     jobs.append(threads.submit(player.play, feed, at_speed(speed, start), stop))
-                if sum(health.status.retrains.values()) > len(story.decisions):
+                if sum(health.status.retrains.values()) >= len(story.decisions):
                     story.take_decisions(decisions(config, SENSOR))
                 story.take_health(health)
             _listen(consumer, story)
