@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 
 from threadpoolctl import threadpool_limits
@@ -208,8 +207,6 @@ class Service:
             if not lane.broken:
                 with lane.contained():
                     self._visit(lane)
-            elif last := self._healths.get(lane.name):
-                self._healths[lane.name] = replace(last, silent=True)
             if time.monotonic() - began > 0.002:
                 return
         if began >= self._next_round:
@@ -235,7 +232,8 @@ class Service:
 
     def _publish(self) -> None:
         up, self._published = self._reader.up and not self._outbox.stuck, time.monotonic()
-        self.health = Health(dict(self._healths), up, self._retrainer.up, ready=up)
+        failed = tuple(name for name, lane in self._lanes.items() if lane.broken)
+        self.health = Health(dict(self._healths), up, self._retrainer.up, ready=up, failed=failed)
         self._metrics.publish(self.health)
 
     def _visit(self, lane: Lane) -> None:

@@ -212,7 +212,7 @@ def test_a_defect_in_one_sensor_leaves_the_others_running(site, monkeypatch):
         patch.setattr(SoftSensor, "score", defective)
         running.until(lambda health: health.lag == 0, "odd")
         site.send_rows(LIVE[:10])
-        running.until(lambda health: health.silent, "odd")
+        running.until(lambda _: running.service.health.failed == ("odd",))
         site.send_rows(LIVE[10:20])
         running.reaches(LIVE.times[19])
     with serving(site.config) as running:
