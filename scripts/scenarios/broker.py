@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from confluent_kafka import KafkaError
 
 from scripts.scenarios.findings import Finding, every_lab, every_row
 from scripts.scenarios.plant import STEADY, furnace
-from scripts.scenarios.rig import SENSOR, TOPICS, Rig
+from scripts.scenarios.rig import SENSOR, Rig
 from scripts.scenarios.scorer import Scorer
 from softsensor.service.store import open_sensor
 
@@ -31,24 +30,24 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
     plant.labs = plant.labs[:: 5 if quick else 200]
     with Rig(folder, plant, nodes=3, partitions=PARTITIONS) as rig:
         rig.add(retrain=STEADY)
-        _lead(rig, estimates=2, others=1)
+        rig.lead(estimates=2, others=1)
         with rig.serve() as scorer:
             rig.feed(5 * rate)
             rig.scored(scorer)
             before = scorer.peak_memory(reset=True)
             with rig.flowing(rate / 10):
-                with _down(rig, -1):
+                with rig.down(-1):
                     time.sleep(seconds)
                     reported = scorer.metric("broker_up") == [0]
                 yield _resumes(rig, scorer, f"All brokers down for {seconds} s")
             # Readings keep coming fast while no estimate can leave, which tempts a buffer to grow.
-            with rig.flowing(rate), _down(rig, 2):
+            with rig.flowing(rate), rig.down(2):
                 time.sleep(seconds)
                 reported &= scorer.metric("broker_up") == [0]
             yield _resumes(rig, scorer, f"The estimates' leader down for {seconds} s")
             for node in (3,) if quick else (3, 1, 2):
                 rig.feed(rate)  # these are on their way as the leaders move
-                _lead(rig, estimates=node, others=node % 3 + 1)
+                rig.lead(estimates=node, others=node % 3 + 1)
                 rig.feed(rate)
                 yield _resumes(rig, scorer, "A new leader for every partition")
             if not quick:
@@ -74,30 +73,15 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
 
 def _side_topics(rig: Rig, scorer: Scorer) -> Iterator[Finding]:
     """Estimates need neither the lab's partition nor the dead letters'."""
-    _lead(rig, estimates=1, others=1)
+    rig.lead(estimates=1, others=1)
     for topic in ("labs", "dead"):
         rig.broker.move_leader(topic, 0, 3)
-    with _down(rig, 3):
+    with rig.down(3):
         rig.send("readings", b"not JSON")
         rig.feed(1000)
         yield _resumes(rig, scorer, "The lab results' and dead letters' leader stays down")
         rig.stored(scorer, SENSOR, "readings")
     rig.flush()
-
-
-def _lead(rig: Rig, estimates: int, others: int) -> None:
-    for topic in TOPICS.values():
-        for partition in range(PARTITIONS if topic == "readings" else 1):
-            rig.broker.move_leader(topic, partition, estimates if topic == "estimates" else others)
-
-
-@contextmanager
-def _down(rig: Rig, node: int) -> Iterator[None]:
-    rig.broker.down(node)
-    try:
-        yield
-    finally:
-        rig.broker.up(node)
 
 
 def _resumes(rig: Rig, scorer: Scorer, fault: str) -> Finding:

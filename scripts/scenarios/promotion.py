@@ -38,14 +38,18 @@ def _corrupted(folder: Path, quick: bool) -> Iterator[Finding]:
             before = scorer.retrainings()
             command(rig.config, SENSOR, Command("retrain"))
             scorer.until(lambda: scorer.retrainings() > before, "the retraining had ended")
-        decision = decisions(rig.config, SENSOR)[-1]
-    # If the challenger were no worse, the corruption would have tested nothing.
-    worse = decision.challenger_rmse > decision.champion_rmse
+        # Drift may have asked for a challenger before the command did.
+        judged = [d for d in decisions(rig.config, SENSOR) if d.champion_rmse is not None]
     yield Finding(
         "A challenger trained on a corrupted stretch is rejected",
-        f"{decision.outcome}: RMSE {decision.challenger_rmse:.3f} against the champion's "
-        f"{decision.champion_rmse:.3f}, on {decision.compared} later lab results",
-        decision.outcome is Outcome.REJECTED and decision.champion != decision.model and worse,
+        "; ".join(
+            f"{d.outcome}, with RMSE {d.challenger_rmse:.3f} against {d.champion_rmse:.3f} on "
+            f"{d.compared} later lab results"
+            for d in judged
+        ),
+        all((d.outcome, d.champion) == (Outcome.REJECTED, 1) for d in judged)
+        # If none were worse, the corruption would have tested nothing.
+        and any(d.challenger_rmse > 1.1 * d.champion_rmse for d in judged),
     )
 
 

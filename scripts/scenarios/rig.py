@@ -93,6 +93,21 @@ class Rig:
         self.config = load_config(self.path)
         return Scorer(self.path, before)
 
+    def lead(self, estimates: int, others: int) -> None:
+        """Give the estimates' partition to one node of the broker, and the rest to another."""
+        for topic in TOPICS.values():
+            for partition in range(self._partitions if topic == "readings" else 1):
+                node = estimates if topic == "estimates" else others
+                self.broker.move_leader(topic, partition, node)
+
+    @contextmanager
+    def down(self, node: int) -> Iterator[None]:
+        self.broker.down(node)
+        try:
+            yield
+        finally:
+            self.broker.up(node)
+
     def send(
         self, topic: str, value: bytes | None, key: bytes | None = b"plant", partition: int = 0
     ) -> None:

@@ -1,6 +1,7 @@
 """Ways in which a scorer must end, or refuse to start, and harm nothing."""
 
 import resource
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,13 +9,15 @@ from scripts.scenarios.findings import Finding, every_lab, every_row, refusal, u
 from scripts.scenarios.plant import STEADY, furnace
 from scripts.scenarios.rig import SENSOR, Rig
 from scripts.scenarios.scorer import Scorer
+from softsensor.service.checkpoints import EVERY
 from softsensor.service.store import Store, open_sensor
 
 
 def run(folder: Path, quick: bool) -> Iterator[Finding]:
     plant = furnace(20_000, quick)
-    with Rig(folder, plant) as rig:
+    with Rig(folder, plant, nodes=2) as rig:
         rig.add(retrain=STEADY)
+        rig.lead(estimates=2, others=1)
         estimates, file = rig.estimates[SENSOR], Store(rig.state, SENSOR).path
         with rig.flowing(rate=50):
             with rig.serve() as scorer:
@@ -41,6 +44,21 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
             finding = _refuses("A damaged state is refused, and left alone", scorer, "damaged")
         yield finding._replace(met=finding.met and file.read_bytes() == damaged)
         file.write_bytes(sound)
+
+        with rig.serve() as scorer:
+            rig.play(scorer, 1, step=1)
+            with rig.down(2):
+                rig.feed(50)
+                scorer.shows("row_timestamp_seconds", plant.rows.times[len(rig.fed) - 1])
+                time.sleep(2 * EVERY)
+                scorer.process.kill()
+                scorer.wait()
+        ahead = open_sensor(rig.config, SENSOR).time > estimates[-1].time.timestamp()
+        yield Finding(
+            "Killed while Kafka has not taken its estimates",
+            f"the state is {'ahead of' if ahead else 'no further than'} what was published",
+            not ahead,
+        )
 
         with rig.serve() as scorer:
             rig.feed(1)

@@ -1,4 +1,4 @@
-"""The fault script at its small sizes."""
+"""The fault script at its small sizes. What `stops` shows has quicker tests in tests/service."""
 
 import sys
 import tempfile
@@ -10,7 +10,7 @@ from scripts.faults import SCENARIOS, run
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "stops"])
 def test_every_line_is_met(scenario):
     # Not pytest's folder, whose name is too long for Ray's sockets.
     with tempfile.TemporaryDirectory() as folder:
