@@ -12,7 +12,7 @@ import numpy as np
 from softsensor.arrays import Floats
 from softsensor.formats.message_format import ITSELF, KEY, MessageFormat
 from softsensor.formats.payloads import Clock, Record, Rejected, Rejection, finder, load
-from softsensor.formats.quality import UndeclaredScheme, is_good, lab_value
+from softsensor.formats.quality import TRUTH, UndeclaredScheme, is_good, lab_value
 from softsensor.sensor.merging import COLUMN, OFFSET, STAMP, TIME, VALUE
 from softsensor.sensor.records import BAD, LabResult
 
@@ -20,7 +20,6 @@ Json = dict[str, Any]
 
 _UA_HEADER = ("MessageType", "DataSetWriterId", "SequenceNumber")
 _UA_STATUS_CODE = 19  # the type of a Variant that holds a status in place of the value
-_TRUTH = {"true": 1.0, "false": 0.0}
 
 
 @dataclass(frozen=True)
@@ -219,7 +218,7 @@ def _number(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return _TRUTH.get(value.lower(), BAD) if type(value) is str else BAD
+        return TRUTH.get(value.lower(), BAD) if type(value) is str else BAD
 
 
 class LabDecoder:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from softsensor.arrays import Floats, Ints
+from softsensor.formats.quality import TRUTH
 from softsensor.sensor.records import BAD, OVERFLOW, SILENT
 
 Mark = Literal["point", "comma"]
@@ -28,7 +29,6 @@ _FORMS: dict[Mark, str] = {
 }
 _MATCHERS = {mark: re.compile(form, re.ASCII).match for mark, form in _FORMS.items()}
 _SIGNS = str.maketrans("−–’", "--'")
-_STATES = {"true": 1.0, "false": 0.0}
 
 
 class AmbiguousNumber(ValueError):
@@ -53,7 +53,7 @@ def read_number(cell: str, mark: Mark | None) -> float:
     """One cell: SILENT if it is blank, and BAD if it holds anything but a number."""
     found = readings_of(cell)
     if not found:
-        return _STATES.get(cell.strip().lower(), BAD) if cell.strip() else SILENT
+        return TRUTH.get(cell.strip().lower(), BAD) if cell.strip() else SILENT
     if mark is None and "," in cell and len(set(found.values())) > 1:
         raise AmbiguousNumber(cell)
     return found.get(mark or "point", next(iter(found.values())))

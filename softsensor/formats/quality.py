@@ -6,6 +6,8 @@ from typing import Literal
 
 QualityCodes = Literal["opcua", "opcda", "ignition", "sparkplug"]
 """The schemes of numeric status codes. They conflict: 0 is good in two and bad in two."""
+TRUTH = {"true": 1.0, "false": 0.0}
+"""The readings of a switch."""
 
 _CODE = re.compile(r"[-+]?[0-9]{1,10}(?:\.0*)?")
 _HEX = re.compile(r"0x[0-9a-f]{1,8}\b")

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from softsensor.arrays import Floats
+from softsensor.errors import SoftSensorError
 from softsensor.sensor.memory import Memory
 from softsensor.sensor.model import Model, lab_columns, make_examples, pick
 from softsensor.sensor.predictor import Examples, Predictor
@@ -21,11 +22,13 @@ class Champion:
         entries = memory.ledger.accepted(memory.window_from)
         if self.is_fixed:
             self.predictor = self._fixed()
-        elif predictor is not None and _leads(predictor.examples, entries):
+        elif predictor is not None and (not entries or _leads(predictor.examples, entries)):
             self.predictor = predictor
             self._append(entries[len(predictor.examples) :])
-        else:
+        elif entries:
             self.predictor = Predictor(model.tuned, self._examples(entries))
+        else:
+            raise SoftSensorError("every lab result is withdrawn, so a model has none to learn")
 
     @property
     def is_fixed(self) -> bool:
@@ -80,7 +83,8 @@ class Champion:
             entry is None or (entry.state is LabState.ACCEPTED and entry.value == value)
             for entry, value in zip(entries, examples.y, strict=True)
         ]
-        return Predictor(self.model.tuned, pick(examples, np.array(stands)))
+        # A model cannot do without any, as in `learn`.
+        return Predictor(self.model.tuned, pick(examples, np.array(stands) | (not any(stands))))
 
 
 def _leads(examples: Examples, entries: list[LabEntry]) -> bool:

@@ -195,7 +195,8 @@ class Roster:
         self, outcome: Outcome, trigger: str, reason: str, model: Model | None = None, **scores: Any
     ) -> Decision:
         state = self.state
-        state.outcomes[outcome.value] += 1
+        if (trigger, outcome) != ("first", Outcome.PROMOTED):  # that is no retraining
+            state.outcomes[outcome.value] += 1
         time = self._memory.time or 0.0
         decision = Decision(time, outcome, trigger, reason, state.champion, **scores)
         if model is not None:

@@ -107,9 +107,9 @@ def metric(port, name, **labels):
 
 
 def has_retrained(port):
-    """A first model may be trained in the scorer, but a second one only on Ray."""
+    """A first model may be trained in the scorer, and is not counted. The rest need Ray."""
     outcomes = "promoted", "rejected", "failed"
-    return sum(sum(metric(port, "retrains_total", outcome=o).values()) for o in outcomes) > 1
+    return sum(sum(metric(port, "retrains_total", outcome=o).values()) for o in outcomes) > 0
 
 
 def head_is_up(machine):

@@ -7,7 +7,7 @@ from softsensor.errors import SoftSensorError
 from softsensor.search.workers import InProcess
 from softsensor.sensor.engine import SoftSensor
 from softsensor.sensor.evidence import beats
-from softsensor.sensor.records import Outcome
+from softsensor.sensor.records import LabResult, Outcome
 from softsensor.sensor.retraining import Challenger, retrain
 from tests.sensors import add_up, furnace_events, play
 
@@ -81,6 +81,10 @@ def test_a_swap_is_ramped_and_a_bad_one_rolled_back(running, spoiled, furnace):
     assert sensor.checkpoint().decisions[-1].outcome is Outcome.ROLLED_BACK
 
 
+def test_the_first_model_counts_as_no_retraining(new_sensor):
+    assert set(new_sensor().status().retrains.values()) == {0}
+
+
 def test_manual_approval(running, spoiled):
     sensor = running(retrain={"approval": "manual"})
     assert sensor.deliver(boasting(spoiled)).outcome is Outcome.WAITING
@@ -113,6 +117,17 @@ def test_freezing_hides_no_disagreement_with_the_lab(new_sensor, furnace):
     before = sensor.status()
     sensor.freeze(True)
     assert sensor.status() == replace(before, frozen=True)
+
+
+def test_withdrawing_every_lab_result_breaks_nothing(running, spoiled, furnace):
+    sensor = running()
+    sensor.deliver(Challenger(spoiled))
+    sensor.freeze(True)
+    sensor.add_labs([LabResult(entry.sampled, sensor.time, None) for entry in sensor.lab_entries])
+    sensor.freeze(False)
+    with pytest.raises(SoftSensorError, match="every lab result is withdrawn"):
+        sensor.promote(2)
+    assert np.isfinite(sensor.score(furnace[0][300:400]).estimate).all()
 
 
 def test_missed_runs_collapse_into_one_and_never_overlap(running, furnace, spoiled):
