@@ -41,6 +41,9 @@ _ENVIRONMENT = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_event_stats": "0",
     "RAY_worker_niceness": "0",  # a private node lowers its own priority as a whole
+    # Evaluators reuse their kernel matrices' memory. Fresh pages are slow, more so side by side.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
 }
 
 
