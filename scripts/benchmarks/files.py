@@ -73,7 +73,7 @@ def _scaling(command: str, rows: int, short: float, long: float) -> Line:
 
 def _pandas(data: Path, result: Path) -> float:
     """Only `read_csv` and `to_csv`: no start-up, and no times parsed or formatted."""
-    table = pd.read_csv(result)
+    table = pd.read_csv(result, low_memory=False)
     began = time.perf_counter()
     pd.read_csv(data, low_memory=False)
     table.to_csv(result.with_name("pandas.csv"), index=False)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from softsensor.arrays import Floats
+from softsensor.models.metrics import rmse
 
 FEWEST = 5
 
 
 def rms(errors: Floats) -> float:
-    return float(np.sqrt(np.mean(errors**2)))
+    return rmse(errors, np.zeros_like(errors))
 
 
 def beats(errors: Floats, rival: Floats, margin: float, standard_errors: float) -> bool:

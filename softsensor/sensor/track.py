@@ -7,6 +7,7 @@ from math import ceil, exp, inf
 import numpy as np
 
 from softsensor.arrays import Floats
+from softsensor.models.metrics import hit_rate, mae
 from softsensor.sensor.drift import residual_drift
 from softsensor.sensor.evidence import beats, rms
 from softsensor.sensor.ledger import LEARNABLE, Ledger
@@ -86,6 +87,7 @@ def assess(ledger: Ledger, state: TrackState, took_over: float, tolerance: float
         changed_at = float(sampled[-own:][start]) if drift >= 1 else None
 
     recent, missed = entries[-RECENT:], errors[-RECENT:]
+    values, estimates = np.array([(e.value, e.estimate) for e in recent], float).reshape(-1, 2).T
     pairs = [(e.estimate, e.last_lab, e.value) for e in recent if e.last_lab is not None]
     table = np.array(pairs, float).reshape(-1, 3)
     ours, held = (table[:, :2] - table[:, 2:]).T
@@ -113,9 +115,9 @@ def assess(ledger: Ledger, state: TrackState, took_over: float, tolerance: float
         patience=max(3 * gaps[len(gaps) // 2], 1.5 * gaps[-2]),
         compared=len(recent),
         rmse=rms(missed) if recent else None,
-        mae=float(np.abs(missed).mean()) if recent else None,
+        mae=mae(values, estimates) if recent else None,
         bias=float(missed.mean()) if recent else None,
-        hit_rate=float(np.mean(np.abs(missed) <= tolerance)) if recent else None,
+        hit_rate=hit_rate(values, estimates, tolerance) if recent else None,
         coverage=float(np.mean(covered)) if recent else None,
         last_lab_rmse=rms(held) if pairs else None,
     )
