@@ -22,7 +22,8 @@ TUNED = [AquilaKELM(random_state=0), NSDEEnsemble(generations=10, random_state=0
 
 
 @parametrize_with_checks([KELM(), ELM(), AquilaKELM(), NSDEEnsemble()])
-def test_scikit_learn_s_checks(estimator, check):
+def test_scikit_learn_s_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # without it, one check skips itself
     check(estimator)
 
 
