@@ -1,0 +1,3 @@
+target: silicon
+running: {tag: blast_flow, above: 2000, settle: 30min}
+retrain: {every: 20h}
