@@ -1,5 +1,5 @@
 # Two sensors: one with the least that is needed, and one with most of what can be said.
-# `softsensor init` writes such a file from your own export. docs/configuration.md has every setting.
+# `softsensor init` writes such a file from your own export. docs/reference/configuration.md has every setting.
 
 kafka:
   brokers: ["127.0.0.1:9092"]

@@ -1,5 +1,6 @@
-"""Rewrites the reference at the end of docs/configuration.md from the settings' definitions."""
+"""Writes the tables of settings in the configuration reference, from the settings themselves."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, get_args, get_origin
@@ -7,11 +8,11 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from softsensor.formats.config import Config
-from softsensor.formats.yaml_file import groups_in
-from softsensor.sensor.settings import format_duration, parse_duration
+from softsensor.durations import format_duration, parse_duration
+from softsensor.formats.config.schema import Config
+from softsensor.formats.config.validation import groups_in
 
-PAGE = Path(__file__).parent.parent / "docs" / "configuration.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/configuration.md"
 MARK = "<!-- Written by scripts/settings_reference.py from here on. -->\n"
 
 
@@ -57,4 +58,4 @@ def default(field: FieldInfo) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    (Path(sys.argv[1]) if sys.argv[1:] else PAGE).write_text(page(), "utf-8")

@@ -1,4 +1,6 @@
-"""Names for array types."""
+"""Names for array types, and the table of rows that every layer passes on."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,3 +9,22 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Codes = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Readings of all of a sensor's tags, at rising times."""
+
+    times: Floats  # (n,)
+    values: Floats  # (n, tags) finite, SILENT or BAD
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, part: slice) -> "Rows":
+        return Rows(self.times[part], self.values[part])
+
+
+def typical_gap(times: Floats) -> float | None:
+    """The usual time from one row to the next, if there are two."""
+    return float(np.median(np.diff(times))) if len(times) > 1 else None

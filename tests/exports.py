@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from softsensor.formats.file_settings import FileSettings
-from softsensor.formats.plant_data import read_plant_data
+from softsensor.formats.exports.plant_data import read_plant_data
+from softsensor.formats.tables.settings import FileSettings
 from softsensor.sensor.settings import SensorSettings
 
 TAGS = ["temp", "pressure", "flow"]

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.signal import lfilter
 
+from softsensor.arrays import Rows
+from softsensor.models.dynamic.blend import Blend, Examples
+from softsensor.models.dynamic.data import TrainingData
+from softsensor.models.dynamic.tuning import tune
 from softsensor.search.workers import InProcess
-from softsensor.sensor.predictor import Examples, Predictor
-from softsensor.sensor.records import Rows
 from softsensor.sensor.settings import SensorSettings
-from softsensor.sensor.tuning import Window, tune
 
 START = 1.7e9
 
@@ -31,14 +32,14 @@ def window_of(x, y, every, period=60.0, delay=0.0, times=None, **more):
     times = START + period * np.arange(len(x)) if times is None else times
     sampled = times[::every]
     labs = sampled, sampled + delay * period, y[::every]
-    return Window(Rows(times, x), *labs, period, **{"timed": True, **more})
+    return TrainingData(Rows(times, x), *labs, period, **{"timed": True, **more})
 
 
 @dataclass
 class Fitted:
     """A model tuned on a window's first `count` lab results."""
 
-    window: Window
+    window: TrainingData
     count: int
     settings: dict | None = None
     seed: int = 0
@@ -56,7 +57,7 @@ class Fitted:
 
     def estimates(self):
         """Of the later results, learning each as it becomes known."""
-        return Predictor(self.tuned, self.examples).unseen(len(self.examples) - self.count)
+        return Blend(self.tuned, self.examples).unseen(len(self.examples) - self.count)
 
     def rmse(self):
         return np.sqrt(np.mean((self.estimates() - self.window.values[self.count :]) ** 2))

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from softsensor.arrays import Rows
 from softsensor.demo.furnace import TAGS, TARGET, blast_furnace
-from softsensor.formats.codec import pack, unpack
+from softsensor.formats.storage.codec import pack, unpack
 from softsensor.search.workers import InProcess
-from softsensor.sensor.checkpoint import Checkpoint
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.history import join_rows
-from softsensor.sensor.records import Estimates, LabResult, Rows
-from softsensor.sensor.retraining import retrain, train_first
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.history.rows import join_rows
+from softsensor.sensor.lifecycle.training import retrain, train_first
+from softsensor.sensor.records import Estimates, LabResult
 from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.state import Checkpoint
 
 
 def furnace_settings(**settings):
@@ -36,7 +37,7 @@ def furnace_events(rows, **options):
 
 def trained(settings, rows, labs):
     """A sensor with its first model. Lab results that are not yet known wait in it."""
-    sensor = SoftSensor(settings)
+    sensor = Engine(settings)
     sensor.load_history(rows, labs)
     train_first(sensor, InProcess())
     return sensor

@@ -18,15 +18,15 @@ import yaml
 
 from softsensor.cluster.retrainer import Finished
 from softsensor.demo.furnace import TAGS, TARGET
-from softsensor.formats.config import SensorConfig, load_config
-from softsensor.formats.encoding import lab_message, reading_messages
-from softsensor.formats.message_format import MessageFormat
+from softsensor.formats.config.schema import SensorConfig, load_config
+from softsensor.formats.messages.encode import lab_message, reading_messages
+from softsensor.formats.messages.presets import MessageFormat
 from softsensor.formats.times import format_time
 from softsensor.search.workers import InProcess
-from softsensor.sensor.retraining import retrain
+from softsensor.sensor.lifecycle.training import retrain
 from softsensor.service.scorer import Service
-from softsensor.service.startup import start
-from softsensor.service.store import Store, restore
+from softsensor.service.state.startup import start
+from softsensor.service.state.store import Store, restore
 from tests.brokers import new_topic, producer, read_topic
 from tests.sensors import furnace_events, furnace_settings
 

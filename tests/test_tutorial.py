@@ -9,13 +9,13 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from softsensor.formats.config import load_config
-from softsensor.service.store import published
+from softsensor.formats.config.schema import load_config
+from softsensor.service.state.store import published
 from tests.clusters import until
 from tests.health import get
 from tests.programs import need
 
-PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[1] / "docs/guides/tutorial.md").read_text("utf-8")
 PROGRAMS = {"softsensor": [sys.executable, "-m", "softsensor"], "python": [sys.executable]}
 
 

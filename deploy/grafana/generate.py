@@ -113,7 +113,7 @@ def board(name, title, panels, *variables):
 def fleet():
     # A scorer that is gone exports nothing, and its sensors need attention most of all.
     known = "0 * max by (sensor) (last_over_time(softsensor_up[1d]))"
-    firing = 'ALERTS{alertname=~"SoftSensor.*", alertstate="firing"}'
+    firing = 'ALERTS{alertname=~"Engine.*", alertstate="firing"}'
     ratio = "max by (sensor) (softsensor_error_rmse / softsensor_last_lab_rmse)"
     down = f"({known} unless on (sensor) softsensor_up == 1) + 1"
     columns = {
@@ -146,7 +146,7 @@ def fleet():
         sensors,
         listing(
             "Firing alerts",
-            "docs/operations.md says what to do about each.",
+            "docs/guides/operations.md says what to do about each.",
             {"Count": f"count by (alertname, severity, sensor, instance) ({firing})"
                       f" or ({nothing} unless on () {firing})"},
             height=7,

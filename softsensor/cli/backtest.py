@@ -29,12 +29,12 @@ def backtest(
     reported.
     """
     from softsensor.cluster.evaluators import open_workers
-    from softsensor.formats.estimates_file import write_estimates
+    from softsensor.formats.exports.estimates import write_estimates
     from softsensor.formats.times import parse_time
     from softsensor.offline import backtest as replay
     from softsensor.offline.assessment import assess, champion_of
     from softsensor.offline.findings import describe_run, flattering_inputs
-    from softsensor.offline.report import Report
+    from softsensor.offline.report.page import Report
 
     name, data = Source(**source).read(out, report)
     settings = data.settings

@@ -25,9 +25,9 @@ def check(config_file: Path, sensors: list[str] | None, listen: float) -> None:
 
     It says what is wrong, and writes nothing to Kafka or the state folder.
     """
-    from softsensor.formats.config import load_config
-    from softsensor.formats.diagnosis import Level
-    from softsensor.service import checking
+    from softsensor.formats.config.schema import load_config
+    from softsensor.service.preflight import checks as checking
+    from softsensor.service.preflight.diagnosis import Level
 
     config, problems = load_config(config_file), 0
     names = list(dict.fromkeys(map(config.choose, sensors or config.sensors)))

@@ -45,7 +45,7 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     from time import time as now
 
     from softsensor.sensor.records import LabState
-    from softsensor.service.store import published
+    from softsensor.service.state.store import published
 
     live = Live.choose(config_file, sensor)
     copy = live.open()
@@ -92,9 +92,9 @@ def _say_published(live: Live, sent: Estimates) -> None:
 
 
 def _say_lab(live: Live, kind: str, lab: LabEntry, time: float) -> None:
+    from softsensor.durations import format_duration
     from softsensor.offline.assessment import number
     from softsensor.offline.findings import interval
-    from softsensor.sensor.settings import format_duration
 
     value, age = number(lab.value), format_duration(time - lab.sampled)
     say(f"{kind} lab result: {value}, sampled {age} earlier, at {live.moment(lab.sampled)}.")

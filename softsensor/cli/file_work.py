@@ -17,9 +17,9 @@ from softsensor.errors import SoftSensorError
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
 
-    from softsensor.formats.file_settings import FileSettings
-    from softsensor.formats.plant_data import PlantData
-    from softsensor.offline.report import Report
+    from softsensor.formats.exports.plant_data import PlantData
+    from softsensor.formats.tables.settings import FileSettings
+    from softsensor.offline.report.page import Report
     from softsensor.sensor.settings import SensorSettings
 
 
@@ -85,7 +85,7 @@ class Source:
 
     def read(self, *outputs: Path | None) -> tuple[str, PlantData]:
         """The sensor's name and its data, once it is clear that the outputs can be written."""
-        from softsensor.formats.config import SensorFiles, load_sensor
+        from softsensor.formats.config.schema import SensorFiles, load_sensor
 
         if self.config:
             name, found = load_sensor(self.config, self.sensor, self.target)
@@ -121,8 +121,8 @@ def read(
     need_target: bool = True,
 ) -> PlantData:
     """Reads a file, and says on stderr what was found in it."""
-    from softsensor.formats.file_settings import with_options
-    from softsensor.formats.plant_data import read_plant_data
+    from softsensor.formats.config.validation import with_options
+    from softsensor.formats.exports.plant_data import read_plant_data
 
     file = with_options(file, file_options)
     data = read_plant_data(path, settings, file, labs, need_target=need_target)
@@ -152,7 +152,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
 def present(report: Report, path: Path | None) -> None:
     """Prints a report's figures, ending on the verdict, and writes its page if it has a path."""
     from softsensor.offline.findings import tag_table
-    from softsensor.offline.report import write_report
+    from softsensor.offline.report.page import write_report
 
     found = report.assessment
     say(report.summary)

@@ -39,9 +39,9 @@ def init(
     import textwrap
 
     from softsensor.formats.atomic import replacing
-    from softsensor.formats.file_settings import FileSettings, with_options
-    from softsensor.formats.plant_data import read_plant_data
-    from softsensor.formats.yaml_file import from_options
+    from softsensor.formats.config.validation import from_options, with_options
+    from softsensor.formats.exports.plant_data import read_plant_data
+    from softsensor.formats.tables.settings import FileSettings
     from softsensor.offline.first_config import Names, default_name, first_config
     from softsensor.sensor.settings import SensorSettings
 

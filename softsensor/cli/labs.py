@@ -50,7 +50,7 @@ def labs(
     accept TIME    Learn from the suspect result that was sampled then.
     withdraw TIME  Forget the result that was sampled then, in the model too.
     """
-    from softsensor.service.control import Command
+    from softsensor.service.commands import Command
 
     name = "FILE" if action == "import" else "TIME"
     check_operand(action, operand, name, needs=("import", "accept", "withdraw"))
@@ -66,10 +66,10 @@ def labs(
 def _import(
     live: Live, path: Path, timezone: ZoneInfo | None, file_options: tuple[str, ...]
 ) -> None:
-    from softsensor.formats.file_settings import with_options
-    from softsensor.formats.plant_data import read_labs
-    from softsensor.formats.zones import SET_TIMEZONE
-    from softsensor.service.control import Command
+    from softsensor.formats.config.validation import with_options
+    from softsensor.formats.exports.plant_data import read_labs
+    from softsensor.formats.exports.zones import SET_TIMEZONE
+    from softsensor.service.commands import Command
 
     configured = live.configured
     settings = overridden(configured.settings, timezone=timezone)

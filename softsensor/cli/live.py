@@ -15,9 +15,9 @@ from softsensor.errors import SoftSensorError
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
 
-    from softsensor.formats.config import Config
-    from softsensor.sensor.engine import SoftSensor
-    from softsensor.service.control import Command
+    from softsensor.formats.config.schema import Config
+    from softsensor.sensor.engine import Engine
+    from softsensor.service.commands import Command
 
 
 class Live:
@@ -28,21 +28,21 @@ class Live:
 
     @classmethod
     def choose(cls, config_file: Path, name: str | None) -> Live:
-        from softsensor.formats.config import load_config
+        from softsensor.formats.config.schema import load_config
 
         config = load_config(config_file)
         return cls(config, config.choose(name))
 
-    def open(self) -> SoftSensor:
+    def open(self) -> Engine:
         """A copy of the sensor as of its last checkpoint."""
-        from softsensor.service.store import open_sensor
+        from softsensor.service.state.store import open_sensor
 
         return open_sensor(self.config, self.name)
 
     @cached_property
     def zoned(self) -> bool:
         """Whether the sensor's times are UTC, and not those of a clock whose zone is unknown."""
-        from softsensor.service.store import Store, StreamState
+        from softsensor.service.state.store import Store, StreamState
 
         (stream,) = Store(self.config.state, self.name).read("stream", StreamState)
         return stream.zoned is not False
@@ -53,7 +53,7 @@ class Live:
         return moment(time, self.zoned)
 
     def send(self, action: Command) -> None:
-        from softsensor.service.control import command
+        from softsensor.service.commands import command
 
         say(command(self.config, self.name, action))
 
@@ -65,7 +65,7 @@ class Live:
 
 def show_each(config_file: Path, name: str | None, show: Callable[[Live], None]) -> None:
     """Shows the sensor that is named, or else all. One that cannot be shown hides no other."""
-    from softsensor.formats.config import load_config
+    from softsensor.formats.config.schema import load_config
 
     config = load_config(config_file)
     if name is not None or len(config.sensors) == 1:

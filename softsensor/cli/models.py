@@ -29,7 +29,7 @@ def models(config_file: Path, action: Action, version: int | None, sensor: str |
     rollback           Go back to the previous champion.
     freeze, unfreeze   Stop or resume promotions and learning from the lab.
     """
-    from softsensor.service.control import Command
+    from softsensor.service.commands import Command
 
     check_operand(action, version, "VERSION", needs=(), may=("show", "promote"))
     if action == "list":
@@ -42,7 +42,7 @@ def models(config_file: Path, action: Action, version: int | None, sensor: str |
 
 def _list(live: Live) -> None:
     from softsensor.offline.findings import decision_table
-    from softsensor.service.store import decisions
+    from softsensor.service.state.store import decisions
 
     sensor = live.open()
     status = sensor.status()
@@ -74,7 +74,7 @@ def _list(live: Live) -> None:
 def _show(live: Live, version: int | None) -> None:
     from softsensor.offline.assessment import champion_of, number
     from softsensor.offline.findings import tag_table
-    from softsensor.service.store import decisions
+    from softsensor.service.state.store import decisions
 
     sensor = live.open()
     version = version or champion_of(sensor).version

@@ -20,7 +20,7 @@ NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 def duration(text: str) -> float:
     """An option's type: a duration such as `90s` or `2h`, as seconds."""
-    from softsensor.sensor.settings import parse_duration
+    from softsensor.durations import parse_duration
 
     try:
         return parse_duration(text)
@@ -29,7 +29,7 @@ def duration(text: str) -> float:
 
 
 def _zone(text: str) -> ZoneInfo | None:
-    from softsensor.formats.yaml_file import from_options
+    from softsensor.formats.config.validation import from_options
     from softsensor.sensor.settings import SensorSettings
 
     return from_options(SensorSettings, {"target": "", "timezone": text}).timezone

@@ -37,9 +37,9 @@ def predict(
     The model brings its own settings, and learns nothing here. A --config says only how to read
     DATA, and what the sensor is called.
     """
-    from softsensor.formats.config import SensorFiles, load_sensor
-    from softsensor.formats.estimates_file import write_estimates
-    from softsensor.formats.model_file import load_model
+    from softsensor.formats.config.schema import SensorFiles, load_sensor
+    from softsensor.formats.exports.estimates import write_estimates
+    from softsensor.formats.storage.model_file import load_model
     from softsensor.offline import scoring
 
     check_outputs([out], [model_file, data, config])

@@ -12,8 +12,8 @@ from softsensor.cli.options import print_notes, progress_bar, say
 from softsensor.errors import SoftSensorError
 
 if TYPE_CHECKING:
-    from softsensor.formats.config import SensorConfig
-    from softsensor.formats.plant_data import PlantData
+    from softsensor.formats.config.schema import SensorConfig
+    from softsensor.formats.exports.plant_data import PlantData
 
 
 @click.command()
@@ -48,7 +48,7 @@ def publish(
     import numpy as np
 
     from softsensor.demo.player import Player, at_speed, messages, watchable_speed
-    from softsensor.formats.config import load_config
+    from softsensor.formats.config.schema import load_config
 
     config = load_config(config_file)
     names = [config.choose(sensor)] if sensor else config.sensors
@@ -71,7 +71,7 @@ def _read(
 ) -> tuple[PlantData, float]:
     """What the file holds for a sensor, and the time at which its history ends."""
     from softsensor.cli.file_work import read
-    from softsensor.formats.plant_data import read_plant_data
+    from softsensor.formats.exports.plant_data import read_plant_data
 
     settings, known = sensor.settings, float("-inf")
     if sensor.history and sensor.history.exists():

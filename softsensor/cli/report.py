@@ -36,8 +36,8 @@ def report(
 
     from softsensor.offline.assessment import assess, champion_of
     from softsensor.offline.findings import describe_run
-    from softsensor.offline.report import Report
-    from softsensor.service.store import decisions, published
+    from softsensor.offline.report.page import Report
+    from softsensor.service.state.store import decisions, published
 
     live = Live.choose(config_file, sensor)
     out = out or Path(f"{live.name}-report.html")

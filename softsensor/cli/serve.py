@@ -28,7 +28,7 @@ def serve(config_file: Path, sensors: list[str] | None) -> None:
 
     import logging
 
-    from softsensor.formats.config import load_config
+    from softsensor.formats.config.schema import load_config
     from softsensor.service.scorer import Service
 
     class Plain(logging.Formatter):

@@ -25,7 +25,7 @@ def tags(config_file: Path, action: Action, tag: str | None, sensor: str | None)
     off TAG  Fill a failed transmitter's tag from the other inputs.
     on TAG   Use its readings again.
     """
-    from softsensor.service.control import Command
+    from softsensor.service.commands import Command
 
     check_operand(action, tag, "TAG", needs=("off", "on"))
     if action == "list":

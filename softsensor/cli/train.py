@@ -21,11 +21,11 @@ def train(
     The saved model is then trained on all of them. DATA needs no time column.
     """
     from softsensor.cluster.evaluators import open_workers
-    from softsensor.formats.model_file import save_model
+    from softsensor.formats.storage.model_file import save_model
     from softsensor.offline import training
     from softsensor.offline.assessment import assess
     from softsensor.offline.findings import flattering_inputs
-    from softsensor.offline.report import Report
+    from softsensor.offline.report.page import Report
 
     name, data = Source(**source).read(out, report)
     with open_workers(ray) as workers, progress_bar("Training") as progress:

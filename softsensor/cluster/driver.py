@@ -35,11 +35,11 @@ class RetrainerActor:
         self._pool = EvaluatorPool()
         # Loading now shows that the nodes can do the work, and makes the first retraining quick.
         with self._pool.share(_load) as load:
-            load([_load("softsensor.sensor.retraining")] * 2)
+            load([_load("softsensor.sensor.lifecycle.training")] * 2)
 
     def retrain(self, request: bytes) -> Answer:
-        from softsensor.formats.codec import pack, unpack
-        from softsensor.sensor.retraining import RetrainRequest, retrain
+        from softsensor.formats.storage.codec import pack, unpack
+        from softsensor.sensor.lifecycle.training import RetrainRequest, retrain
 
         try:
             return Answer(challenger=pack(retrain(unpack(request, RetrainRequest), self._pool)))

@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 
 from softsensor.cluster.driver import Answer, describe
 from softsensor.cluster.session import START_SECONDS, PrivateNode, wait_for
+from softsensor.durations import format_duration
 from softsensor.errors import SoftSensorError
-from softsensor.formats.codec import pack, unpack
-from softsensor.sensor.retraining import Challenger, RetrainRequest
-from softsensor.sensor.settings import format_duration
+from softsensor.formats.storage.codec import pack, unpack
+from softsensor.sensor.lifecycle.training import Challenger, RetrainRequest
 
 SILENCE_SECONDS = 30
 """Ray counts as lost when it has not answered for this long."""

@@ -11,14 +11,14 @@ import click
 import numpy as np
 import pandas as pd
 
-from softsensor.arrays import Floats
+from softsensor.arrays import Floats, Rows
 from softsensor.demo.furnace import TAGS, TAP_ROWS, TARGET, blast_furnace
 from softsensor.demo.player import Message, Player, messages
 from softsensor.errors import SoftSensorError
 from softsensor.formats.atomic import replacing
-from softsensor.formats.config import SensorConfig, load_config
-from softsensor.formats.plant_data import PlantData
-from softsensor.sensor.records import LabResult, Rows
+from softsensor.formats.config.schema import SensorConfig, load_config
+from softsensor.formats.exports.plant_data import PlantData
+from softsensor.sensor.records import LabResult
 from softsensor.signals import stop_on_signals
 
 HISTORY_ROWS = 150 * TAP_ROWS

@@ -15,15 +15,20 @@ from kafka import TopicPartition
 from kafka.errors import KafkaError
 from pydantic import TypeAdapter
 
-from softsensor.arrays import Floats
+from softsensor.arrays import Floats, Rows
 from softsensor.demo.broker import PARTITION_BYTES
 from softsensor.errors import SoftSensorError
-from softsensor.formats.config import Address, Kafka, SensorConfig
-from softsensor.formats.encoding import lab_message, reading_messages
-from softsensor.formats.message_format import MessageFormat
-from softsensor.formats.plant_data import PlantData
-from softsensor.sensor.records import Rows
-from softsensor.service.clients import close_producer, group_id, open_admin, open_producer, reach
+from softsensor.formats.config.schema import Address, Kafka, SensorConfig
+from softsensor.formats.exports.plant_data import PlantData
+from softsensor.formats.messages.encode import lab_message, reading_messages
+from softsensor.formats.messages.presets import MessageFormat
+from softsensor.service.kafka.clients import (
+    close_producer,
+    group_id,
+    open_admin,
+    open_producer,
+    reach,
+)
 
 PATIENCE = 30
 """Seconds that the broker may take to acknowledge a message."""
@@ -57,12 +62,12 @@ def messages(sensors: Sequence[tuple[SensorConfig, PlantData]]) -> Iterator[Mess
     shared: dict[tuple[str, MessageFormat], list[PlantData]] = defaultdict(list)
     for sensor, data in sensors:
         shared[sensor.topics.readings[0], sensor.format].append(data)
-    readings = (_readings(topic, layout, parts) for (topic, layout), parts in shared.items())
+    readings = (_readings(topic, shape, parts) for (topic, shape), parts in shared.items())
     by_time = attrgetter("time")
     return heapq.merge(sorted(labs, key=by_time), *readings, key=by_time)
 
 
-def _readings(topic: str, layout: MessageFormat, parts: list[PlantData]) -> Iterator[Message]:
+def _readings(topic: str, shape: MessageFormat, parts: list[PlantData]) -> Iterator[Message]:
     """One row has the tags of every sensor, since each takes only the first row at a time."""
     tags = {
         tag: pd.Series(values, data.rows.times, copy=False)
@@ -71,7 +76,7 @@ def _readings(topic: str, layout: MessageFormat, parts: list[PlantData]) -> Iter
     }
     table = pd.DataFrame(tags)
     rows = Rows(table.index.to_numpy(), table.to_numpy())
-    for row, key, value in reading_messages(rows, list(tags), layout, parts[0].zoned):
+    for row, key, value in reading_messages(rows, list(tags), shape, parts[0].zoned):
         yield Message(rows.times[row], topic, key, value)
 
 

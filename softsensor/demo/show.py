@@ -20,10 +20,10 @@ from softsensor.demo.plant import HISTORY_ROWS, stretch, write_history
 from softsensor.demo.player import Player, at_speed, checked, messages
 from softsensor.demo.story import DAY, Story
 from softsensor.demo.view import open_view
-from softsensor.formats.config import Config, load_config
-from softsensor.service.clients import open_consumer, reach
+from softsensor.formats.config.schema import Config, load_config
+from softsensor.service.kafka.clients import open_consumer, reach
 from softsensor.service.scorer import Service
-from softsensor.service.store import decisions
+from softsensor.service.state.store import decisions
 
 ROWS_A_SECOND = 4 * TAP_ROWS
 CHANGE_AFTER = 10

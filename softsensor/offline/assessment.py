@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from softsensor.arrays import Bools, Floats
+from softsensor.arrays import Bools, Floats, Rows
 from softsensor.errors import SoftSensorError
 from softsensor.models import metrics
 from softsensor.offline.baselines import Samples, last_lab, mean_lab, pls
 from softsensor.offline.scoring import quality_shares
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.evidence import beats, rms
-from softsensor.sensor.model import Model
-from softsensor.sensor.records import Estimates, LabEntry, LabState, Rows, usable_at
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.lifecycle.model import Model
+from softsensor.sensor.monitoring.comparison import beats, rms
+from softsensor.sensor.records import Estimates, LabEntry, LabState, usable_at
 
 SENSOR = "Soft sensor"
 _BLOCKS = 10
@@ -134,7 +134,7 @@ def assess(
     estimates: Estimates,
     rows: Rows,
     entries: Sequence[LabEntry],
-    sensor: SoftSensor,
+    sensor: Engine,
     tolerances: Sequence[float] = (),
     learned_until: float | None = None,
 ) -> Assessment:
@@ -198,7 +198,7 @@ def compare(
     )
 
 
-def champion_of(sensor: SoftSensor) -> Model:
+def champion_of(sensor: Engine) -> Model:
     if (model := sensor.model) is None:
         raise SoftSensorError("the sensor has no model yet: it is still collecting lab results")
     return model

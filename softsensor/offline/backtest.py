@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
 from softsensor.formats.times import format_time
 from softsensor.offline.scoring import BATCH
 from softsensor.search.workers import Progress, Workers
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.records import Decision, Estimates, LabEntry, LabResult, Rows
-from softsensor.sensor.retraining import RetrainRequest, retrain, train_first
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.lifecycle.training import RetrainRequest, retrain, train_first
+from softsensor.sensor.records import Decision, Estimates, LabEntry, LabResult
 from softsensor.sensor.settings import SensorSettings
 
 RETRAIN_DELAY = 600.0
@@ -34,7 +35,7 @@ class Backtest:
     swaps: list[Swap]
     decisions: list[Decision]  # all of them, from the first model on
     entries: list[LabEntry]  # the ledger, with what it has since dropped for age
-    sensor: SoftSensor  # as the replay left it
+    sensor: Engine  # as the replay left it
 
 
 def backtest(
@@ -56,7 +57,7 @@ def backtest(
             f"the replay must start after the first row, {format_time(rows.times[0])}, and by the "
             f"last, {format_time(rows.times[-1])}; give a --start between them"
         )
-    sensor = SoftSensor(settings)
+    sensor = Engine(settings)
     sensor.load_history(rows[:first], labs)
     # The first model takes about as long as a few retrainings.
     train_first(sensor, workers, lambda share: progress(0.15 * share))
@@ -94,7 +95,7 @@ def middle_lab_result(labs: Sequence[LabResult]) -> float:
     return sampled[len(sampled) // 2]
 
 
-def _judge(sensor: SoftSensor, request: RetrainRequest, workers: Workers) -> Decision:
+def _judge(sensor: Engine, request: RetrainRequest, workers: Workers) -> Decision:
     try:
         challenger = retrain(request, workers)
     except SoftSensorError as error:

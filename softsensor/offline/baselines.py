@@ -8,8 +8,7 @@ import pandas as pd
 from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
-from softsensor.arrays import Bools, Floats, Ints
-from softsensor.sensor.records import Rows
+from softsensor.arrays import Bools, Floats, Ints, Rows
 from softsensor.sensor.settings import DEFAULT_WINDOW
 
 COMPONENTS = (1, 2, 3, 5, 8, 12, 20)

@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from softsensor.formats.plant_data import PlantData
+from softsensor.durations import format_duration
+from softsensor.formats.exports.plant_data import PlantData
 from softsensor.formats.times import format_time
+from softsensor.models.dynamic.importance import TagEffect
 from softsensor.offline.assessment import Table, number
 from softsensor.offline.survey import suspects
-from softsensor.sensor.model import Model
-from softsensor.sensor.records import Decision, Estimates, Fault, Reason, TagInsight
-from softsensor.sensor.settings import format_duration
+from softsensor.sensor.lifecycle.model import Model
+from softsensor.sensor.records import Decision, Estimates, Fault, Reason
 
 NEGLIGIBLE = 0.01
 """Below this share of the importance, a tag's sign and dead time are only noise."""
 
 
-def ranked_tags(model: Model) -> list[tuple[str, TagInsight]]:
+def ranked_tags(model: Model) -> list[tuple[str, TagEffect]]:
     """The inputs, most important first."""
     tags = zip(model.settings.inputs, model.tuned.insights, strict=True)
     return sorted(tags, key=lambda pair: -pair[1].importance)

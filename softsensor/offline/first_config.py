@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from softsensor.formats.config import Address, SensorName
-from softsensor.formats.file_settings import FileSettings
-from softsensor.formats.plant_data import PlantData
+from softsensor.durations import format_duration
+from softsensor.formats.config.schema import Address, SensorName
+from softsensor.formats.exports.plant_data import PlantData
+from softsensor.formats.tables.settings import FileSettings
 from softsensor.offline.survey import fallen_silent, likely_stop, suspects
 from softsensor.sensor.memory import MIN_LAB_RESULTS
-from softsensor.sensor.settings import Settings, format_duration
+from softsensor.sensor.settings import Settings
 
 
 class Names(Settings):
@@ -81,7 +82,7 @@ def first_config(
     lines = [
         *(line for note in data.notes for line in _comment(note)),
         "#",
-        "# Every setting is in docs/configuration.md. `softsensor check` tries them on the plant.",
+        "# Every setting is in docs/reference/configuration.md. `softsensor check` tries them out.",
         "",
         "kafka:",
         f"  brokers: {_scalar([names.broker])}",

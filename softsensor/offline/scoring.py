@@ -3,10 +3,11 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from softsensor.arrays import Rows
 from softsensor.search.workers import Progress
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.model import Model
-from softsensor.sensor.records import Estimates, Quality, Rows
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.lifecycle.model import Model
+from softsensor.sensor.records import Estimates, Quality
 
 BATCH = 8192
 """Rows between reports of progress."""
@@ -14,7 +15,7 @@ BATCH = 8192
 
 def predict(model: Model, rows: Rows, progress: Progress = lambda share: None) -> Estimates:
     """One estimate for each row. The model learns nothing."""
-    sensor, parts = SoftSensor.from_model(model), []
+    sensor, parts = Engine.from_model(model), []
     with threadpool_limits(1, "blas"):  # the model shares a large batch among the cores itself
         for start in range(0, len(rows), BATCH):
             parts.append(sensor.score(rows[start : start + BATCH]))

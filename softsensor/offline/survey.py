@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from softsensor.arrays import Floats
-from softsensor.formats.plant_data import PlantData
+from softsensor.formats.exports.plant_data import PlantData
 
 _REACH = 12  # lab results on each side of a sample
 

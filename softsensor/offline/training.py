@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
 from softsensor.offline.assessment import champion_of
 from softsensor.search.workers import Progress, Workers
-from softsensor.sensor.engine import SoftSensor
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.lifecycle.model import Model
+from softsensor.sensor.lifecycle.training import train_first
 from softsensor.sensor.memory import MIN_LAB_RESULTS
-from softsensor.sensor.model import Model
-from softsensor.sensor.records import Estimates, LabResult, LabState, Rows
-from softsensor.sensor.retraining import train_first
+from softsensor.sensor.records import Estimates, LabResult, LabState
 from softsensor.sensor.settings import SensorSettings
 
 HELD_OUT = 0.2
@@ -22,7 +23,7 @@ FEWEST_HELD_OUT = 5
 @dataclass(frozen=True)
 class Training:
     model: Model  # from all the rows
-    sensor: SoftSensor  # which holds it
+    sensor: Engine  # which holds it
     held_out: Estimates  # for the last rows, by a model that had seen none of them
     learned_until: float  # the last row that this one had seen
 
@@ -43,7 +44,7 @@ def train(
         # A saved model will learn no more, so it takes the whole file, not the latest results.
         whole = settings.retrain.model_copy(update={"window": float(np.ptp(rows.times)) + 1})
         settings = settings.model_copy(update={"retrain": whole})
-    sensor, trial = SoftSensor(settings, timed=timed), SoftSensor(settings, timed=timed)
+    sensor, trial = Engine(settings, timed=timed), Engine(settings, timed=timed)
     # Whatever the delay, every result in the file is known by now.
     end = rows.times[-1]
     sensor.load_history(rows, [replace(lab, known=end) if lab.known > end else lab for lab in labs])
@@ -53,14 +54,14 @@ def train(
     tried = champion_of(trial)
     # Earlier rows fill the lags.
     lead_in = np.searchsorted(rows.times, rows.times[cut] - tried.tuned.dynamics.reach)
-    scorer = SoftSensor.from_model(tried)
+    scorer = Engine.from_model(tried)
     scorer.score(rows[max(lead_in - 1, 0) : cut])
     held_out = scorer.score(rows[cut:])
     train_first(sensor, workers, lambda share: progress(0.45 + 0.55 * share))
     return Training(champion_of(sensor), sensor, held_out, float(rows.times[cut - 1]))
 
 
-def _first_held_out(sensor: SoftSensor, rows: Rows) -> int:
+def _first_held_out(sensor: Engine, rows: Rows) -> int:
     usable = [entry for entry in sensor.lab_entries if entry.state is LabState.ACCEPTED]
     row = np.searchsorted(rows.times, [entry.sampled for entry in usable], "right") - 1
     arrival = np.searchsorted(rows.times, sorted(entry.known for entry in usable))

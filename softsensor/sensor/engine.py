@@ -7,14 +7,23 @@ from math import inf
 
 import numpy as np
 
-from softsensor.arrays import Bools, Floats
+from softsensor.arrays import Bools, Floats, Rows
 from softsensor.errors import SoftSensorError
-from softsensor.sensor.checkpoint import Checkpoint, SensorState, recall
-from softsensor.sensor.doubt import Doubt
 from softsensor.sensor.explanation import explain
+from softsensor.sensor.history.outliers import OutlierTest
+from softsensor.sensor.inputs.recovery import Influence
+from softsensor.sensor.lifecycle.model import Model
+from softsensor.sensor.lifecycle.registry import Roster
+from softsensor.sensor.lifecycle.training import Challenger, RetrainRequest
 from softsensor.sensor.memory import BLOCK, GAP, Memory
-from softsensor.sensor.model import Model
-from softsensor.sensor.quality import grade
+from softsensor.sensor.monitoring.performance import (
+    Track,
+    TrackState,
+    assess,
+    half_width,
+    sampled_after,
+)
+from softsensor.sensor.monitoring.quality import grade
 from softsensor.sensor.records import (
     Decision,
     Estimates,
@@ -24,21 +33,17 @@ from softsensor.sensor.records import (
     LabState,
     Outcome,
     Reason,
-    Rows,
     Status,
 )
-from softsensor.sensor.recovery import Influence
-from softsensor.sensor.retraining import Challenger, RetrainRequest
-from softsensor.sensor.roster import Roster
 from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.state import Checkpoint, SensorState, recall
 from softsensor.sensor.status import status_of
-from softsensor.sensor.track import Track, TrackState, assess, half_width, sampled_after
 
 VALID_FOR = 3
 """Row spacings, after which a reader should drop an estimate."""
 
 
-class SoftSensor:
+class Engine:
     """The same events and swap points give the same estimates, however rows are cut into batches.
 
     With `timed=False` the rows are independent, and their times are only row numbers.
@@ -49,7 +54,7 @@ class SoftSensor:
         self._assemble(memory, SensorState(settings, memory.state), [])
 
     @classmethod
-    def restore(cls, settings: SensorSettings, stored: Checkpoint) -> "SoftSensor":
+    def restore(cls, settings: SensorSettings, stored: Checkpoint) -> "Engine":
         """From all its checkpoints, added up. The settings may have changed since."""
         memory, state = recall(settings, stored)
         sensor = cls(settings)
@@ -58,7 +63,7 @@ class SoftSensor:
         return sensor
 
     @classmethod
-    def from_model(cls, model: Model) -> "SoftSensor":
+    def from_model(cls, model: Model) -> "Engine":
         """A sensor that scores rows of any time with a saved model, and learns nothing."""
         sensor = cls(model.settings, timed=model.timed)
         memory, state = sensor._memory, sensor._state
@@ -220,7 +225,7 @@ class SoftSensor:
         state, ledger, champion = self._state, self._memory.ledger, self._roster.champion
         self._track, self._blind_width, self._tolerance = Track(), np.nan, self.settings.tolerance
         self._range = possible = self._memory.possible
-        self._doubt = Doubt(usual=possible)
+        self._doubt = OutlierTest(usual=possible)
         self._influence: Influence | None = None
         if champion is None:
             return
@@ -229,7 +234,7 @@ class SoftSensor:
         if self.settings.range is None and values.min() >= 0:
             self._range = (0.0, inf)  # most qualities cannot be negative, and this one never was
         self._track = assess(ledger, state.track, self._roster.took_over, self._tolerance)
-        self._doubt = Doubt.of(self._track.surprise, values, possible)
+        self._doubt = OutlierTest.of(self._track.surprise, values, possible)
         self._influence = Influence.of(champion.model.tuned.insights, self._track.lab_interval)
         # Without lab results to correct it, a model errs more.
         self._blind_width = max(half_width(trial.blind - trial.values), self._track.half_width)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
-from softsensor.sensor.champion import Champion
+from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.memory import Memory
-from softsensor.sensor.records import Explanation, Fault, InputExplanation, Rows
+from softsensor.sensor.records import Explanation, Fault, InputExplanation
 
 
 def explain(memory: Memory, champion: Champion | None, time: float) -> Explanation:

@@ -8,12 +8,15 @@ from math import inf, isnan, nextafter
 
 import numpy as np
 
-from softsensor.arrays import Floats
+from softsensor.arrays import Floats, Rows
 from softsensor.errors import SoftSensorError
-from softsensor.sensor.checks import carry
-from softsensor.sensor.doubt import Doubt
-from softsensor.sensor.history import History, Tape, join_rows, thin
-from softsensor.sensor.inputs import (
+from softsensor.sensor.history.ledger import LEARNABLE, Ledger
+from softsensor.sensor.history.outliers import OutlierTest
+from softsensor.sensor.history.rows import History, Tape, join_rows, thin
+from softsensor.sensor.inputs.downtime import excluded
+from softsensor.sensor.inputs.faults import carry
+from softsensor.sensor.inputs.recovery import Influence
+from softsensor.sensor.inputs.validation import (
     InputProfile,
     InputState,
     Screened,
@@ -21,10 +24,7 @@ from softsensor.sensor.inputs import (
     screen,
     start_inputs,
 )
-from softsensor.sensor.ledger import LEARNABLE, Ledger
-from softsensor.sensor.records import OVERFLOW, LabEntry, LabResult, LabState, Rows, usable_at
-from softsensor.sensor.recovery import Influence
-from softsensor.sensor.running import excluded
+from softsensor.sensor.records import OVERFLOW, LabEntry, LabResult, LabState, usable_at
 from softsensor.sensor.settings import DEFAULT_WINDOW, MAX_WINDOW, SensorSettings
 
 MIN_LAB_RESULTS = 30
@@ -115,7 +115,7 @@ class Memory:
         """Remember a plant's past all at once."""
         self.raw = Tape(rows)
         self.learn_inputs()
-        self.file_labs(self.now, Doubt(usual=self.possible))
+        self.file_labs(self.now, OutlierTest(usual=self.possible))
         self.move_window()
         self.tidy()
 
@@ -155,7 +155,7 @@ class Memory:
         """When the next waiting lab result may be used."""
         return usable_at(self.state.waiting[0]) if self.state.waiting else inf
 
-    def file_labs(self, time: float, doubt: Doubt) -> None:
+    def file_labs(self, time: float, doubt: OutlierTest) -> None:
         """Enter the lab results that are known by a time, each joined to the row of its sample."""
         waiting = self.state.waiting
         count, period = bisect_right(waiting, time, key=usable_at), self.period

@@ -29,20 +29,6 @@ class Readings:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Readings of all of a sensor's tags, at rising times."""
-
-    times: Floats  # (n,)
-    values: Floats  # (n, tags) finite, SILENT or BAD
-
-    def __len__(self) -> int:
-        return len(self.times)
-
-    def __getitem__(self, part: slice) -> "Rows":
-        return Rows(self.times[part], self.values[part])
-
-
-@dataclass(frozen=True)
 class LabResult:
     """The lab's word on one sample. A later word on the same sample replaces it."""
 
@@ -186,16 +172,6 @@ class Decision:
     compared: int = 0  # lab results that it was not tuned on
     champion_rmse: float | None = None
     challenger_rmse: float | None = None
-
-
-@dataclass(frozen=True)
-class TagInsight:
-    """What a model learned about one input."""
-
-    importance: float  # the inputs' shares sum to 1
-    gain: float  # change in the target for a lasting unit rise in the tag
-    dead_time: float
-    span: float
 
 
 @dataclass(frozen=True)

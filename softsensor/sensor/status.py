@@ -4,11 +4,11 @@ from math import inf, isnan
 
 import numpy as np
 
-from softsensor.sensor.checkpoint import SensorState
-from softsensor.sensor.inputs import input_drift
+from softsensor.sensor.inputs.validation import input_drift
 from softsensor.sensor.memory import Memory
+from softsensor.sensor.monitoring.performance import Track
 from softsensor.sensor.records import Fault, LabState, Quality, Reason, Status
-from softsensor.sensor.track import Track
+from softsensor.sensor.state import SensorState
 
 
 def status_of(memory: Memory, state: SensorState, track: Track, tolerance: float | None) -> Status:

@@ -12,20 +12,20 @@ from threadpoolctl import threadpool_limits
 
 from softsensor.cluster.retrainer import Retrainer
 from softsensor.errors import SoftSensorError
-from softsensor.formats.config import Config, Kafka
-from softsensor.formats.payloads import Rejection
+from softsensor.formats.config.schema import Config, Kafka
+from softsensor.formats.messages.payloads import Rejection
 from softsensor.search.workers import Progress
-from softsensor.service import control
-from softsensor.service.checkpoints import Checkpoints
-from softsensor.service.clients import reach
-from softsensor.service.coach import Coach
-from softsensor.service.intake import Intake
-from softsensor.service.lane import Lane
+from softsensor.service import commands as control
+from softsensor.service.checkpointer import Checkpointer
+from softsensor.service.kafka.clients import reach
+from softsensor.service.kafka.consumer import Consumer
+from softsensor.service.kafka.producer import Producer
 from softsensor.service.metrics import Health, Metrics, SensorHealth
-from softsensor.service.outbox import Outbox
-from softsensor.service.reader import Reader
-from softsensor.service.startup import ProgressBar, start
-from softsensor.service.store import Store
+from softsensor.service.pipeline import Pipeline
+from softsensor.service.retraining import Coach
+from softsensor.service.router import Router
+from softsensor.service.state.startup import ProgressBar, start
+from softsensor.service.state.store import Store
 
 POLL_SECONDS = 0.05
 STEP_SECONDS = 0.5
@@ -60,10 +60,10 @@ class Service:
         """The latest. Any thread may read it."""
         self._config, self._bar = config, bar
         self._names = list(dict.fromkeys(map(config.choose, sensors or config.sensors)))
-        self._lanes: dict[str, Lane] = {}
+        self._lanes: dict[str, Pipeline] = {}
         self._healths: dict[str, SensorHealth] = {}
         self._room = max(WAITING_READINGS // max(len(self._names), 10), 1)
-        self._round: Iterator[Lane] = iter(())
+        self._round: Iterator[Pipeline] = iter(())
         self._next_round = self._published = 0.0
         self._hurried = False  # rows are ready that the last step had no time for
 
@@ -98,7 +98,7 @@ class Service:
             stack.callback(store.release)
         self._metrics = stack.enter_context(closing(Metrics(config.metrics)))
         kafka, throwaway = reach(config.kafka)
-        self._outbox = stack.enter_context(closing(Outbox(kafka)))
+        self._outbox = stack.enter_context(closing(Producer(kafka)))
         topics = [config.sensors[name].topics for name in self._names]
         self._outbox.require([own.estimates for own in topics])
         if throwaway:  # a plant's own topics are the plant's to create
@@ -126,15 +126,15 @@ class Service:
             sensor, stream = start(config, store, bar)
         except SoftSensorError as error:
             raise SoftSensorError(f"sensor {store.name}: {error}") from error
-        self._lanes[store.name] = Lane(config, store, sensor, stream, self._outbox)
+        self._lanes[store.name] = Pipeline(config, store, sensor, stream, self._outbox)
         self._save_memory()
 
     def _connect(self, stack: ExitStack, kafka: Kafka) -> None:
         lanes = list(self._lanes.values())
-        self._intake = intake = Intake(lanes)
-        reader = Reader(kafka, intake.topics, intake.connect, intake.moved)
+        self._intake = intake = Router(lanes)
+        reader = Consumer(kafka, intake.topics, intake.connect, intake.moved)
         self._reader = stack.enter_context(closing(reader))
-        checkpoints = Checkpoints(lanes, reader.positions, self._outbox, kafka)
+        checkpoints = Checkpointer(lanes, reader.positions, self._outbox, kafka)
         self._checkpoints = stack.enter_context(closing(checkpoints))
         self._published = time.monotonic()
         self._coach = Coach(self._retrainer, checkpoints.soon)
@@ -213,7 +213,7 @@ class Service:
             self._next_round = began + ROUND_SECONDS * max(len(self._lanes) / 50, 1)
             self._round = self._visits()
 
-    def _visits(self) -> Iterator[Lane]:
+    def _visits(self) -> Iterator[Pipeline]:
         sound = {name for name, lane in self._lanes.items() if not lane.broken}
         for name, action, reply in control.take_requests(self._config.state, sound):
             lane = self._lanes[name]
@@ -236,7 +236,7 @@ class Service:
         self.health = Health(dict(self._healths), up, self._retrainer.up, ready=up, failed=failed)
         self._metrics.publish(self.health)
 
-    def _visit(self, lane: Lane) -> None:
+    def _visit(self, lane: Pipeline) -> None:
         reader, stream = self._reader, lane.stream
         if not self._outbox.full:
             lane.listen(reader.ended, time.time())

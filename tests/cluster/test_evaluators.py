@@ -12,8 +12,8 @@ from softsensor import AquilaKELM, NSDEEnsemble
 from softsensor.cluster.evaluators import open_workers
 from softsensor.cluster.session import NICENESS
 from softsensor.errors import SoftSensorError
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.retraining import train_first
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.lifecycle.training import train_first
 from tests.clusters import descendants, ray_cluster
 from tests.sensors import furnace_events, furnace_settings
 
@@ -30,7 +30,7 @@ def fit_everything(workers):
     predictions = [e.fit(x[:300], y[:300]).predict(x[300:]) / y.std() for e in estimators]
 
     rows, labs = furnace_events(1100)
-    sensor = SoftSensor(furnace_settings(model="auto"))
+    sensor = Engine(furnace_settings(model="auto"))
     sensor.load_history(rows[:1000], labs)
     train_first(sensor, workers)
     spread = np.std([lab.value for lab in labs])

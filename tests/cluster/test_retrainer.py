@@ -10,15 +10,15 @@ import pytest
 
 from softsensor.cluster.retrainer import Retrainer
 from softsensor.search.workers import InProcess
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.retraining import retrain
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.lifecycle.training import retrain
 from tests.clusters import alive, descendants, until
 from tests.sensors import furnace_events, furnace_settings
 
 
 @pytest.fixture(scope="module")
 def work():
-    sensor = SoftSensor(furnace_settings())
+    sensor = Engine(furnace_settings())
     sensor.load_history(*furnace_events(600))
     return sensor.request_retraining()
 

@@ -7,10 +7,10 @@ import pytest
 import yaml
 from kafka.errors import KafkaError
 
-from scripts.faulty_broker import FaultyBroker
 from softsensor.demo.broker import CLIENT
 from softsensor.errors import SoftSensorError
 from tests.brokers import new_topic, open_broker, producer, read_topic
+from tests.faulty_broker import FaultyBroker
 
 
 def test_messages_come_back_from_their_partitions():

@@ -17,7 +17,7 @@ from softsensor.demo.broker import PARTITION_BYTES, Broker
 from softsensor.demo.furnace import TAGS, blast_furnace
 from softsensor.demo.plant import HISTORY_ROWS
 from softsensor.demo.player import watchable_speed
-from softsensor.service.clients import group_id
+from softsensor.service.kafka.clients import group_id
 from tests.brokers import new_topic, open_broker, read_topic
 from tests.clusters import until
 from tests.offline.commands import refused, run

@@ -8,7 +8,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from softsensor.formats.config import load_config
+from softsensor.formats.config.schema import load_config
 from tests.deploy.files import COMPOSE, CONTAINERS, DEPLOY, KUBERNETES, PODS, ROOT, UNIT
 from tests.programs import need
 

@@ -23,7 +23,7 @@ from tests.programs import need
 GROUPS = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
 ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
-MANUAL = (ROOT / "docs/operations.md").read_text()
+MANUAL = (ROOT / "docs/guides/operations.md").read_text()
 
 
 # The classic format is kept, since every Grafana reads it.
@@ -51,7 +51,7 @@ def test_each_alert_has_a_firing_and_a_quiet_case():
 def test_each_alert_links_to_a_heading():
     headings = re.findall(r"^#+ (\w+)$", MANUAL, re.MULTILINE)
     links = {rule["annotations"]["runbook_url"] for rule in ALERTS.values()}
-    assert links <= {f"docs/operations.md#{heading.lower()}" for heading in headings}
+    assert links <= {f"docs/guides/operations.md#{heading.lower()}" for heading in headings}
     assert set(re.findall(r"\bSoftSensor\w+", MANUAL)) == ALERTS.keys()
 
 

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import structs
 
-from scripts.scenarios.findings import every_lab, every_row, refusal, undisturbed
-from scripts.scenarios.kills import Life, only_since_checkpoint
-from scripts.scenarios.plant import furnace
-from scripts.scenarios.rig import Estimate
-from scripts.scenarios.year import levels_off
+from tests.faults.scenarios.findings import every_lab, every_row, refusal, undisturbed
+from tests.faults.scenarios.kills import Life, only_since_checkpoint
+from tests.faults.scenarios.plant import furnace
+from tests.faults.scenarios.rig import Estimate
+from tests.faults.scenarios.year import levels_off
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.faults import SCENARIOS, run
+from tests.faults.run import SCENARIOS, run
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

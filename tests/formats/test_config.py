@@ -1,15 +1,18 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from scripts import settings_reference
 from softsensor.errors import SoftSensorError
-from softsensor.formats.config import load_config, load_sensor
-from softsensor.formats.file_settings import FileSettings, with_options
+from softsensor.formats.config.schema import load_config, load_sensor
+from softsensor.formats.config.validation import with_options
+from softsensor.formats.tables.settings import FileSettings
 from softsensor.sensor.settings import SensorSettings
 
 ROOT = Path(__file__).parents[2]
+REFERENCE = ROOT / "docs/reference/configuration.md"
 LEAST = """\
 sensors:
   silicon:
@@ -34,13 +37,15 @@ def test_the_example_and_the_manuals_sample_load(write):
     text = (ROOT / "configs" / "example.yaml").read_text()
     with_files = load_config(write(re.sub(r"# (history|labs|file):", r"\1:", text)))
     assert with_files.sensors["butane"].file.missing == (-9999,)
-    sample = re.search("```yaml\n(.*?)```", settings_reference.PAGE.read_text("utf-8"), re.DOTALL)
+    sample = re.search("```yaml\n(.*?)```", REFERENCE.read_text("utf-8"), re.DOTALL)
     assert load_config(write(sample[1])).sensors["silicon"].target == "SI"
 
 
-def test_the_reference_is_in_step_with_the_code():
-    on_disk = settings_reference.PAGE.read_text("utf-8")
-    assert on_disk == settings_reference.page(), "run scripts/settings_reference.py"
+def test_the_reference_is_in_step_with_the_code(tmp_path):
+    fresh = tmp_path / "page.md"
+    subprocess.run([sys.executable, ROOT / "scripts/settings_reference.py", fresh], check=True)
+    on_disk = REFERENCE.read_text("utf-8")
+    assert on_disk == fresh.read_text("utf-8"), "run scripts/settings_reference.py"
     assert "| `timeout` | `30min` |" in on_disk
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from softsensor.errors import SoftSensorError
-from softsensor.formats.estimates_file import write_estimates
+from softsensor.formats.exports.estimates import write_estimates
 from softsensor.sensor.records import Estimates
 
 

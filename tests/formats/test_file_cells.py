@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from softsensor.errors import SoftSensorError
-from softsensor.formats import cells, tables
-from softsensor.formats.plant_data import read_plant_data
+from softsensor.formats.exports.plant_data import read_plant_data
+from softsensor.formats.tables import cells
+from softsensor.formats.tables import files as tables
 from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings
 from tests.exports import TAGS, as_long, assert_reads_as, noted, plant, read, save

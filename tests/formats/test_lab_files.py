@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from softsensor.errors import SoftSensorError
-from softsensor.formats.file_settings import FileSettings
-from softsensor.formats.plant_data import read_labs, read_plant_data
+from softsensor.formats.exports.plant_data import read_labs, read_plant_data
+from softsensor.formats.tables.settings import FileSettings
 from softsensor.sensor.records import LabResult
 from softsensor.sensor.settings import SensorSettings
 from tests.exports import assert_reads_as, noted, plant, read, save, seconds

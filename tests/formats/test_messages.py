@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from softsensor.formats.encoding import estimate_messages, reading_messages
-from softsensor.formats.message_format import PRESETS, MessageFormat
-from softsensor.formats.messages import LabDecoder, ReadingDecoder
-from softsensor.formats.payloads import MAX_BYTES, MAX_DEPTH, Rejection
-from softsensor.formats.quality import UndeclaredScheme, is_good
-from softsensor.sensor.merging import OFFSET
-from softsensor.sensor.records import BAD, Estimates, LabResult, Rows
+from softsensor.arrays import Rows
+from softsensor.formats.messages.decode import LabDecoder, ReadingDecoder
+from softsensor.formats.messages.encode import estimate_messages, reading_messages
+from softsensor.formats.messages.payloads import MAX_BYTES, MAX_DEPTH, Rejection
+from softsensor.formats.messages.presets import PRESETS, MessageFormat
+from softsensor.formats.status_codes import UndeclaredScheme, is_good
+from softsensor.sensor.alignment.merger import OFFSET
+from softsensor.sensor.records import BAD, Estimates, LabResult
 
 T = 1_767_225_600
 ISO = "2026-01-01T00:00:00Z"
@@ -340,7 +341,7 @@ def test_a_format_that_makes_no_sense_is_refused(layout):
 
 
 def test_the_manual_lists_every_preset_and_reason_and_its_examples_are_read():
-    manual = (Path(__file__).parents[2] / "docs/messages.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/messages.md").read_text()
     assert all(f"| `{reason}` |" in manual for reason in Rejection)
     for preset in PRESETS:
         example = re.search(rf"^\| `{preset}` \| .*?`(\{{.*?\}})` \|", manual, re.MULTILINE)[1]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from softsensor.errors import SoftSensorError
-from softsensor.formats.codec import pack, unpack
-from softsensor.formats.model_file import ModelFile, load_model, save_model
-from softsensor.sensor.engine import SoftSensor
+from softsensor.formats.storage.codec import pack, unpack
+from softsensor.formats.storage.model_file import ModelFile, load_model, save_model
+from softsensor.sensor.engine import Engine
 from tests.sensors import furnace_events, furnace_settings, trained
 
 
@@ -25,7 +25,7 @@ def saved(model, tmp_path):
 def test_a_loaded_model_gives_the_same_estimates(model, saved):
     loaded, (rows, _) = load_model(saved), furnace_events(100, first=700)
     assert loaded.settings == model.settings
-    a, b = (SoftSensor.from_model(m).score(rows) for m in (model, loaded))
+    a, b = (Engine.from_model(m).score(rows) for m in (model, loaded))
     assert np.isfinite(a.lower).all()
     np.testing.assert_array_equal([a.estimate, a.lower], [b.estimate, b.lower])
 

@@ -12,10 +12,10 @@ from scipy.signal import lfilter
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from scripts.benchmarks.tasks import task_a, task_b
+from benchmarks.tasks import task_a, task_b
 from softsensor import ELM, KELM, AquilaKELM, NSDEEnsemble
-from softsensor.models import holdout
 from softsensor.models.metrics import rmse
+from softsensor.models.static import holdout
 from softsensor.search.workers import InProcess
 
 TUNED = [AquilaKELM(random_state=0), NSDEEnsemble(generations=10, random_state=0)]
@@ -71,8 +71,8 @@ class Remote:
 @pytest.mark.parametrize("model", TUNED, ids=repr)
 def test_a_seed_gives_one_model_whatever_the_workers(model, monkeypatch):
     # Small limits, so that sampling and every kind of task are exercised.
-    monkeypatch.setattr("softsensor.models.kelm_search._SAMPLE", 200)
-    monkeypatch.setattr("softsensor.models.feature_weights._BLOCK", 200)
+    monkeypatch.setattr("softsensor.models.static.kelm_search._SAMPLE", 200)
+    monkeypatch.setattr("softsensor.models.static.feature_weights._BLOCK", 200)
     monkeypatch.setattr("softsensor.models.ensemble._TASK_VALUES", 100_000)
     x, y = task_a(500, np.random.default_rng(0))
     first, *others = (
@@ -168,7 +168,7 @@ def test_imports_load_only_what_is_used():
     script = """
 import sys, softsensor
 assert "numpy" not in sys.modules and "KELM" in dir(softsensor) and not hasattr(softsensor, "SVM")
-import softsensor.models.kelm_search, softsensor.models.ensemble
+import softsensor.models.static.kelm_search, softsensor.models.ensemble
 assert "sklearn" not in sys.modules
 softsensor.KELM
 assert not {"ray", "kafka"} & set(sys.modules)
@@ -177,7 +177,7 @@ assert not {"ray", "kafka"} & set(sys.modules)
 
 
 def test_the_manual_s_examples_run():
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/estimators.md").read_text(encoding="utf-8")
     local = [
         code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "cluster" not in code
     ]

@@ -11,17 +11,18 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
-from scripts.benchmarks.tasks import task_a
+from benchmarks.tasks import task_a
 from softsensor import ELM, KELM
-from softsensor.models import kelm, linalg
+from softsensor.models import linalg
 from softsensor.models.elm import fit_network
 from softsensor.models.ensemble import evolve, member_weights
-from softsensor.models.feature_weights import _BlockLikelihood
-from softsensor.models.kelm_search import Candidate, _CrossValidation
 from softsensor.models.kernels import rbf
 from softsensor.models.likelihood import evidence
 from softsensor.models.metrics import rmse
-from softsensor.models.ridge_path import LOG_C, RidgePath
+from softsensor.models.static import kelm
+from softsensor.models.static.feature_weights import _BlockLikelihood
+from softsensor.models.static.kelm_search import Candidate, _CrossValidation
+from softsensor.models.static.ridge_path import LOG_C, RidgePath
 from softsensor.search.workers import InProcess
 
 X, Y = task_a(300, np.random.default_rng(0))
@@ -131,13 +132,13 @@ def test_the_ridge_path_finds_what_direct_solves_find(log_gamma):
 def test_direct_solves_carry_the_path_on_when_lanczos_runs_out(monkeypatch):
     path = RidgePath(X, Y - Y.mean(), FRESH, TRUTH - Y.mean())
     full = path(-6.0)
-    monkeypatch.setattr("softsensor.models.ridge_path._CHECKS", (5,))
+    monkeypatch.setattr("softsensor.models.static.ridge_path._CHECKS", (5,))
     assert path(-6.0).min() == pytest.approx(full.min(), rel=0.03)
 
 
 @pytest.mark.parametrize("rows", [300, 100])
 def test_k_fold_error_from_one_factorisation_equals_refitting(rows, monkeypatch):
-    monkeypatch.setattr("softsensor.models.kelm_search._FOLD_ROWS", rows)
+    monkeypatch.setattr("softsensor.models.static.kelm_search._FOLD_ROWS", rows)
     error, model = _CrossValidation(X, Y)(Candidate(100.0, 0.1, np.ones(10)))
     peer = KernelRidge(alpha=0.01, kernel="rbf", gamma=0.1)
     y = Y - Y.mean()

@@ -6,12 +6,12 @@ from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 from sklearn.gaussian_process.kernels import Matern, RationalQuadratic
 
+from softsensor.models.dynamic.kernel import NOISE_FLOOR, PlantKernel, Scales
+from softsensor.models.dynamic.kernel_fit import Posterior, Sample
+from softsensor.models.dynamic.online_ensemble import EnsembleDesign, OnlineEnsemble
+from softsensor.models.dynamic.online_kelm import KELMDesign, OnlineKELM
+from softsensor.models.dynamic.warp import Warp
 from softsensor.models.elm import random_layer
-from softsensor.models.kernel_fit import Posterior, Sample
-from softsensor.models.online_ensemble import EnsembleDesign, OnlineEnsemble
-from softsensor.models.online_kelm import KELMDesign, OnlineKELM
-from softsensor.models.plant_kernel import NOISE_FLOOR, PlantKernel, Scales
-from softsensor.models.warp import Warp
 
 SCALES = Scales(0.3, 0.5, 0.8, 0.4, 0.2, 3.0, 0.1, 40.0, 0.2, 0.3, 25.0, 0.6)
 CHANGES = np.array([70.5])

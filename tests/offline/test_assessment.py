@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
 from softsensor.offline.assessment import Assessment, compare
-from softsensor.sensor.records import Estimates, LabEntry, LabState, Quality, Rows
+from softsensor.sensor.records import Estimates, LabEntry, LabState, Quality
 
 LAST, PLS = "Last lab value", "PLS with a bias update"
 

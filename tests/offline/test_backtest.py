@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from softsensor.arrays import Rows
 from softsensor.demo.furnace import PERIOD, blast_furnace
 from softsensor.errors import SoftSensorError
 from softsensor.models.metrics import rmse
 from softsensor.offline import backtest as replay
 from softsensor.search.workers import InProcess
-from softsensor.sensor.records import LabResult, Outcome, Rows
+from softsensor.sensor.records import LabResult, Outcome
 from tests.offline.commands import cells, refused, run
 from tests.sensors import furnace_events, furnace_settings
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from sklearn.cross_decomposition import PLSRegression
 
+from softsensor.arrays import Rows
 from softsensor.models.metrics import rmse
 from softsensor.offline.baselines import Samples, last_lab, mean_lab, pls, pls_coefficients
-from softsensor.sensor.records import BAD, SILENT, Rows
+from softsensor.sensor.records import BAD, SILENT
 
 EVERY, LATE = 4, 2
 

@@ -6,8 +6,8 @@ from click.testing import CliRunner
 
 from softsensor.cli import main
 from softsensor.demo.furnace import TAGS, blast_furnace
-from softsensor.formats.config import load_config
-from softsensor.formats.plant_data import read_plant_data
+from softsensor.formats.config.schema import load_config
+from softsensor.formats.exports.plant_data import read_plant_data
 from softsensor.offline.survey import likely_stop, suspects
 from tests.exports import as_long, assert_reads_as, plant, read, save
 

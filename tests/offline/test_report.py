@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from softsensor.offline.assessment import Assessment
-from softsensor.offline.plot import Plot, number_axis, time_axis
-from softsensor.offline.report import Report, write_report
+from softsensor.offline.report.page import Report, write_report
+from softsensor.offline.report.plot import Plot, number_axis, time_axis
 from softsensor.sensor.records import Decision, Estimates, Outcome
 from tests.programs import need
 from tests.sensors import furnace_events, furnace_settings, trained

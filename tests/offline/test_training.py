@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from softsensor.demo.furnace import blast_furnace
-from softsensor.formats.model_file import load_model
+from softsensor.formats.storage.model_file import load_model
 from softsensor.models.metrics import rmse
 from softsensor.offline import scoring, training
 from softsensor.search.workers import InProcess

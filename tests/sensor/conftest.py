@@ -1,6 +1,6 @@
 import pytest
 
-from softsensor.sensor.engine import SoftSensor
+from softsensor.sensor.engine import Engine
 from tests.sensors import add_up, furnace_events, furnace_settings, trained
 
 HISTORY = 1200
@@ -21,7 +21,7 @@ def new_sensor():
     checkpoint = trained(furnace_settings(), rows[:HISTORY], known).checkpoint()
 
     def make(**settings):
-        return SoftSensor.restore(furnace_settings(**settings), add_up([checkpoint]))
+        return Engine.restore(furnace_settings(**settings), add_up([checkpoint]))
 
     make.checkpoint = checkpoint
     return make

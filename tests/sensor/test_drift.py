@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from scripts.wandering_plant import PERIOD, wander
-from softsensor.sensor.drift import correlation_times, residual_drift
-from softsensor.sensor.inputs import input_drift, learn_profile, screen, start_inputs
-from softsensor.sensor.records import BAD, Rows
+from benchmarks.wandering_plant import PERIOD, wander
+from softsensor.arrays import Rows
+from softsensor.sensor.inputs.drift import correlation_times, residual_drift
+from softsensor.sensor.inputs.validation import input_drift, learn_profile, screen, start_inputs
+from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings
 
 SETTINGS = SensorSettings(target="y", inputs=tuple("abcdefgh"))

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from softsensor.sensor.dynamics import Dynamics
-from softsensor.sensor.records import Rows
+from softsensor.arrays import Rows
+from softsensor.models.dynamic.features import LaggedMeans
 
 
 def irregular(seed):
     rng = np.random.default_rng(seed)
     times = 1.7e9 + np.cumsum(rng.integers(1, 9, 300)).astype(float)
     near = rng.integers(0, 60, 10).astype(float)
-    dynamics = Dynamics(rng.integers(0, 3, 10), near, near + rng.integers(1, 40, 10))
+    dynamics = LaggedMeans(rng.integers(0, 3, 10), near, near + rng.integers(1, 40, 10))
     return Rows(times, 1000 + rng.normal(size=(300, 3))), dynamics
 
 

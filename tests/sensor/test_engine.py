@@ -4,10 +4,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
 from softsensor.sensor import memory
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.records import SILENT, Estimates, Fault, LabResult, LabState, Quality, Rows
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.records import SILENT, Estimates, Fault, LabResult, LabState, Quality
 from tests.sensors import add_up, furnace_events, furnace_settings, play, trained
 
 
@@ -50,9 +51,9 @@ def test_a_restored_sensor_goes_on_as_if_nothing_happened(new_sensor, furnace):
     sensor, checkpoints = new_sensor(), [new_sensor.checkpoint]
     sensor.add_labs(labs)
     for start, end in pairwise([0, 150, 400, 4300]):
-        (play if end < 1000 else SoftSensor.score)(sensor, rows[start:end])
+        (play if end < 1000 else Engine.score)(sensor, rows[start:end])
         checkpoints.append(sensor.checkpoint())
-    restored = SoftSensor.restore(sensor.settings, add_up(checkpoints))
+    restored = Engine.restore(sensor.settings, add_up(checkpoints))
     assert restored.status() == sensor.status()
     assert restored.lab_entries == sensor.lab_entries
     assert_same(restored.score(rows[4300:4800]), sensor.score(rows[4300:4800]))
@@ -85,7 +86,7 @@ def test_intervals_cover_nine_in_ten(new_sensor, furnace):
 
 def test_without_history_it_collects_and_says_so():
     rows, labs = furnace_events(440)
-    sensor = SoftSensor(furnace_settings())
+    sensor = Engine(furnace_settings())
     sensor.add_labs(labs)
     estimates, decisions = play(sensor, rows)
     collecting = estimates.model == 0
@@ -103,7 +104,7 @@ def test_the_checks_follow_the_plant_while_it_collects():
     swing = 1 - np.cos(np.outer(times - times[0], [1 / 9000, 1 / 7000]))
     values = 10 * swing**2 + rng.normal(0, 0.02, swing.shape)
     results = values[::1500] @ [0.3, -0.1] + rng.normal(0, 0.05, 40)
-    sensor = SoftSensor(furnace_settings(inputs=("feed", "steam")))
+    sensor = Engine(furnace_settings(inputs=("feed", "steam")))
     sensor.add_labs([*map(LabResult, times[::1500], times[::1500] + 60, results)])
     estimates, decisions = play(sensor, Rows(times, values))
     assert decisions[0].trigger == "first"
@@ -113,7 +114,7 @@ def test_the_checks_follow_the_plant_while_it_collects():
 
 def test_a_history_that_is_coarser_than_the_period_keeps_its_lab_results():
     rows, labs = furnace_events(600)
-    sensor = SoftSensor(furnace_settings(period="10s"))
+    sensor = Engine(furnace_settings(period="10s"))
     sensor.load_history(rows, [replace(lab, sampled=lab.sampled + 200) for lab in labs[1:]])
     assert {entry.state for entry in sensor.lab_entries} == {LabState.ACCEPTED}
 
@@ -121,7 +122,7 @@ def test_a_history_that_is_coarser_than_the_period_keeps_its_lab_results():
 def test_a_sample_in_a_gap_in_the_rows_is_unusable():
     rows, labs = furnace_events(600)
     kept = np.r_[:300, 360:600]
-    sensor = SoftSensor(furnace_settings())
+    sensor = Engine(furnace_settings())
     sensor.load_history(Rows(rows.times[kept], rows.values[kept]), labs)
     unusable = [entry.sampled for entry in sensor.lab_entries if entry.state is LabState.UNUSABLE]
     start, end = rows.times[[299 + memory.GAP, 360]]
@@ -150,7 +151,7 @@ def test_a_mistyped_result_in_the_history_is_not_learned():
 
 
 def test_equal_targets_in_a_table_without_times_all_count():
-    sensor = SoftSensor(furnace_settings(), timed=False)
+    sensor = Engine(furnace_settings(), timed=False)
     rows = Rows(np.arange(90.0), np.random.default_rng(0).random((90, 8)))
     sensor.load_history(rows, [LabResult(time, time, time // 10) for time in rows.times.tolist()])
     assert len(sensor.lab_entries) == 90
@@ -208,7 +209,7 @@ class TestChangedSettings:
         short = new_sensor(retrain={"window": "40h"})
         period = {"start": "2025-01-02T00:00:00Z", "end": "2025-01-02T09:59:00Z"}
         stored = add_up([new_sensor.checkpoint, short.checkpoint()])
-        sensor = SoftSensor.restore(furnace_settings(exclude=[period]), stored)
+        sensor = Engine.restore(furnace_settings(exclude=[period]), stored)
         assert len(sensor.model.examples) == len(new_sensor().model.examples) - 10
 
     def test_with_everything_excluded_it_collects_again(self, new_sensor, furnace):
@@ -226,10 +227,10 @@ class TestChangedSettings:
         times = 1.7e9 + 60 * np.arange(2.0 * memory.BLOCK + 10)
         values = np.random.default_rng(0).normal(50, 1, (len(times), 3))
         values[:, 0] = np.append(7.0, np.full(len(times) - 1, SILENT))
-        before = SoftSensor(furnace_settings(inputs=("setpoint", "feed", "steam")))
+        before = Engine(furnace_settings(inputs=("setpoint", "feed", "steam")))
         before.load_history(Rows(times, values)[: -memory.BLOCK], [])
         settings = furnace_settings(inputs=("setpoint", "feed"))
-        sensor = SoftSensor.restore(settings, add_up([before.checkpoint()]))
+        sensor = Engine.restore(settings, add_up([before.checkpoint()]))
         sensor.score(Rows(times, values[:, :2])[-memory.BLOCK :])
         assert sensor.status().faults["setpoint"] is Fault.NONE
         assert sensor.history_rows.values[-1, 0] == 7

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from softsensor.sensor.history import History, Tape, thin
+from softsensor.sensor.history.rows import History, Tape, thin
 
 
 def random_history(seed, count):

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from scripts.wandering_plant import PERIOD, related_tags, wander
-from softsensor.formats.codec import pack, unpack
-from softsensor.sensor.filling import conditional_means
-from softsensor.sensor.inputs import (
+from benchmarks.wandering_plant import PERIOD, related_tags, wander
+from softsensor.arrays import Rows
+from softsensor.formats.storage.codec import pack, unpack
+from softsensor.sensor.inputs.imputation import conditional_means
+from softsensor.sensor.inputs.recovery import Influence
+from softsensor.sensor.inputs.validation import (
     InputProfile,
     InputState,
     Screened,
@@ -21,8 +23,7 @@ from softsensor.sensor.inputs import (
     screen,
     start_inputs,
 )
-from softsensor.sensor.records import BAD, SILENT, Fault, Rows
-from softsensor.sensor.recovery import Influence
+from softsensor.sensor.records import BAD, SILENT, Fault
 from softsensor.sensor.settings import SensorSettings
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from softsensor.sensor.doubt import Doubt, outliers
-from softsensor.sensor.ledger import Ledger
+from softsensor.sensor.history.ledger import Ledger
+from softsensor.sensor.history.outliers import OutlierTest, outliers
 from softsensor.sensor.records import LabEntry, LabState
 
 
 def filed(values, estimate=None, period=1):
-    ledger, doubt = Ledger(), Doubt.of(0.35, np.array([0.0, 1.0]), (-np.inf, np.inf))
+    ledger, doubt = Ledger(), OutlierTest.of(0.35, np.array([0.0, 1.0]), (-np.inf, np.inf))
     bounds = (None, None) if estimate is None else (estimate - 0.1, estimate + 0.1)
     for time, value in enumerate(values):
         entry = LabEntry(time, time, value, LabState.ACCEPTED, estimate, *bounds)
@@ -66,8 +66,8 @@ def test_outliers_in_a_history():
 def test_news_tells_additions_from_corrections():
     ledger = filed([0.1, 0.2, 0.3])
     assert [entry.value for entry in ledger.news()] == [0.1, 0.2, 0.3]
-    ledger.file(LabEntry(1, 9, 0.2, LabState.ACCEPTED), Doubt())
+    ledger.file(LabEntry(1, 9, 0.2, LabState.ACCEPTED), OutlierTest())
     assert ledger.news() == []
-    ledger.file(LabEntry(1, 9, 0.25, LabState.ACCEPTED), Doubt())
+    ledger.file(LabEntry(1, 9, 0.25, LabState.ACCEPTED), OutlierTest())
     assert ledger.news() is None
     assert ledger.counts.total() == 3

@@ -3,8 +3,8 @@ from math import inf
 import numpy as np
 import pytest
 
-from softsensor.formats.codec import pack, unpack
-from softsensor.sensor.merging import Merger, MergerState
+from softsensor.formats.storage.codec import pack, unpack
+from softsensor.sensor.alignment.merger import Merger, MergerState
 from softsensor.sensor.records import LabResult
 
 T = 1_767_225_600.0

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from scripts import quality
-from scripts.quality import Rig, error, run
-from scripts.wandering_plant import GAINS, LAB_DELAY, LAB_EVERY, PERIOD, TAGS, simulate
-from softsensor.sensor.engine import SoftSensor
+from benchmarks import quality
+from benchmarks.quality import Rig, error, run
+from benchmarks.wandering_plant import GAINS, LAB_DELAY, LAB_EVERY, PERIOD, TAGS, simulate
+from softsensor.sensor.engine import Engine
 from softsensor.sensor.records import BAD, SILENT, Fault, LabResult, LabState, Quality, Reason
 from softsensor.sensor.settings import Excluded, Running, SensorSettings
 
@@ -162,7 +162,7 @@ def test_the_same_checks_clean_the_history():
     true = plant.readings.copy()
     plant.readings[::97, 0], plant.readings[50::131, 1] = -9999, 58
     plant.readings[700:800, 2] = 0
-    sensor = SoftSensor(SensorSettings(target="purity", inputs=TAGS))
+    sensor = Engine(SensorSettings(target="purity", inputs=TAGS))
     sensor.load_history(plant.rows, plant.labs())
     assert np.abs(sensor.history_rows.values - true).max() < 2
 
@@ -303,7 +303,7 @@ def test_an_analyser_that_holds_its_value_gives_one_result_a_cycle():
         for lab in cycles
         for row in range(LAB_EVERY)
     ]
-    sensor = SoftSensor(SensorSettings(target="purity", inputs=TAGS))
+    sensor = Engine(SensorSettings(target="purity", inputs=TAGS))
     sensor.load_history(plant.rows[:800], held)
     sensor.score(plant.rows[800:])
     assert [entry.sampled for entry in sensor.lab_entries] == [lab.sampled for lab in cycles]
@@ -345,6 +345,6 @@ def test_a_changed_relation_is_reported_within_ten_results(rig):
 
 
 def test_every_reason_is_documented():
-    page = (Path(__file__).parents[2] / "docs/quality.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/quality.md").read_text(encoding="utf-8")
     documented = re.findall(r"^\| `(\w+)(?::TAG)?` \| (?:bad|uncertain) ", page, re.MULTILINE)
     assert set(documented) == {*Reason, *(fault.name.lower() for fault in Fault if fault)}

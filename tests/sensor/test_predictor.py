@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from softsensor.formats.codec import pack, unpack
-from softsensor.sensor.predictor import Examples, Predictor
-from softsensor.sensor.tuning import Tuned
+from softsensor.formats.storage.codec import pack, unpack
+from softsensor.models.dynamic.blend import Blend, Examples
+from softsensor.models.dynamic.tuning import Hyperparameters
 from tests.made_plants import START, Fitted, response, wander, window_of
 
 
@@ -23,7 +23,7 @@ def fitted():
 
 def test_it_does_not_matter_how_the_examples_came(fitted):
     examples = fitted.examples[:300]
-    whole, stepwise = Predictor(fitted.tuned, examples), Predictor(fitted.tuned, examples[:1])
+    whole, stepwise = Blend(fitted.tuned, examples), Blend(fitted.tuned, examples[:1])
     rng = np.random.default_rng(1)
     while (count := len(stepwise.examples)) < 300:
         stepwise.learn(examples[count : count + rng.choice([1, 1, 1, 2, 70])])
@@ -37,17 +37,17 @@ def test_it_does_not_matter_how_the_examples_came(fitted):
 
 def test_unseen_is_what_it_would_have_said_live(fitted):
     examples = fitted.examples[:260]
-    unseen = Predictor(fitted.tuned, examples).unseen(260)
+    unseen = Blend(fitted.tuned, examples).unseen(260)
     for i in (40, 130, 259):
         known = examples[: np.sum(examples.known <= examples.sampled[i])]
         row = examples[i : i + 1]
         assert len(known) < i
-        live = Predictor(fitted.tuned, known).predict(row.sampled, row.x)
+        live = Blend(fitted.tuned, known).predict(row.sampled, row.x)
         assert unseen[i] == pytest.approx(live[0], abs=1e-7)
 
 
 def test_a_row_does_not_depend_on_its_batch(fitted):
-    predictor, rows = Predictor(fitted.tuned, fitted.examples[:200]), fitted.examples
+    predictor, rows = Blend(fitted.tuned, fitted.examples[:200]), fitted.examples
     together = predictor.predict(rows.sampled, rows.x)
     for i in (0, 74, 76, 199, 201, 2699):
         alone = predictor.predict(rows.sampled[i : i + 1], rows.x[i : i + 1])
@@ -56,22 +56,22 @@ def test_a_row_does_not_depend_on_its_batch(fitted):
 
 
 def test_released_or_stored_it_says_the_same(fitted):
-    predictor, rows = Predictor(fitted.tuned, fitted.examples[:200]), fitted.examples[200:220]
+    predictor, rows = Blend(fitted.tuned, fitted.examples[:200]), fitted.examples[200:220]
     before = predictor.predict(rows.sampled, rows.x)
     assert predictor.memory > 200**2 * 8
     predictor.release()
     assert predictor.memory == 0
     np.testing.assert_array_equal(predictor.predict(rows.sampled, rows.x), before)
-    stored = unpack(pack(fitted.tuned), Tuned), unpack(pack(predictor.examples), Examples)
-    np.testing.assert_allclose(Predictor(*stored).predict(rows.sampled, rows.x), before)
+    stored = unpack(pack(fitted.tuned), Hyperparameters), unpack(pack(predictor.examples), Examples)
+    np.testing.assert_allclose(Blend(*stored).predict(rows.sampled, rows.x), before)
 
 
 def test_beyond_its_window_the_cost_stops_growing(fitted):
-    predictor = Predictor(fitted.tuned, fitted.examples[:2249])
+    predictor = Blend(fitted.tuned, fitted.examples[:2249])
     most = predictor.memory
     predictor.learn(fitted.examples[2249:2600])
     assert predictor.memory < most
-    whole, rows = Predictor(fitted.tuned, fitted.examples[:2600]), fitted.examples[2600:]
+    whole, rows = Blend(fitted.tuned, fitted.examples[:2600]), fitted.examples[2600:]
     estimates = predictor.predict(rows.sampled, rows.x)
     np.testing.assert_allclose(estimates, whole.predict(rows.sampled, rows.x), atol=1e-6)
     assert np.median(np.abs(estimates - rows.y)) < 0.1

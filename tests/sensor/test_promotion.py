@@ -5,10 +5,10 @@ import pytest
 
 from softsensor.errors import SoftSensorError
 from softsensor.search.workers import InProcess
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.evidence import beats
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.lifecycle.training import Challenger, retrain
+from softsensor.sensor.monitoring.comparison import beats
 from softsensor.sensor.records import LabResult, Outcome
-from softsensor.sensor.retraining import Challenger, retrain
 from tests.sensors import add_up, furnace_events, play
 
 
@@ -101,9 +101,7 @@ def test_a_frozen_sensor_neither_learns_nor_retrains(running, new_sensor, furnac
     sensor.freeze(True)
     learned = len(sensor.model.examples)
     sensor.score(furnace[0][300:600])
-    sensor = SoftSensor.restore(
-        sensor.settings, add_up([new_sensor.checkpoint, sensor.checkpoint()])
-    )
+    sensor = Engine.restore(sensor.settings, add_up([new_sensor.checkpoint, sensor.checkpoint()]))
     assert (len(sensor.model.examples), sensor.due) == (learned, False)
     sensor.freeze(False)
     assert (len(sensor.model.examples), sensor.due) == (learned + 25, True)

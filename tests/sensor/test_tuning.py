@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from softsensor.formats.codec import pack
+from softsensor.arrays import Rows
+from softsensor.formats.storage.codec import pack
+from softsensor.models.dynamic.blend import Blend
+from softsensor.models.dynamic.data import count_seen
 from softsensor.offline.baselines import Samples, pls
 from softsensor.search.workers import InProcess
-from softsensor.sensor.predictor import Predictor
-from softsensor.sensor.records import Rows
-from softsensor.sensor.window import count_seen
 from tests.made_plants import START, Fitted, response, wander, window_of
 
 NOISE = 0.1
@@ -78,7 +78,7 @@ def test_each_model_learns_the_plant(model):
     assert bool(tuned.ensemble) == bool(len(tuned.chosen)) == (model != "kelm")
     if model == "auto":
         assert tuned.convergence[-1] < tuned.convergence[0]
-        weights = Predictor(tuned, fitted.examples).weights
+        weights = Blend(tuned, fitted.examples).weights
         assert weights.sum() == pytest.approx(1)
         assert 0.02 < weights[-len(tuned.ensemble.c) :].sum() < 0.98
 
@@ -173,7 +173,7 @@ def test_outside_the_training_range_it_follows_the_trend():
     rng = np.random.default_rng(4)
     x = wander(rng, 1000, 3)
     fitted = Fitted(window_of(x, 95 + 2 * x[:, 0] + NOISE * rng.normal(size=1000), 10), 100)
-    predictor, later = Predictor(fitted.tuned, fitted.examples), np.array([START + 1e6])
+    predictor, later = Blend(fitted.tuned, fitted.examples), np.array([START + 1e6])
     for value in (-8.0, 8.0):
         features = fitted.tuned.dynamics.features(Rows(later, np.array([[value, 0, 0]])), later)
         assert predictor.predict(later, features)[0] - 95 == pytest.approx(2 * value, rel=0.15)
@@ -185,7 +185,7 @@ def test_independent_rows_get_no_dynamics_and_no_bias_update():
     y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + 0.05 * rng.normal(size=400)
     fitted = Fitted(window_of(x, y, 1, 1.0, times=np.arange(400.0), timed=False), 300)
     assert fitted.tuned.dynamics.reach == 1
-    predictor, rest = Predictor(fitted.tuned, fitted.examples[:300]), fitted.examples[300:]
+    predictor, rest = Blend(fitted.tuned, fitted.examples[:300]), fitted.examples[300:]
     estimates = predictor.predict(rest.sampled, rest.x)
     np.testing.assert_allclose(predictor.predict(rest.sampled - 300, rest.x), estimates, atol=1e-9)
     assert np.sqrt(np.mean((estimates - rest.y) ** 2)) < 0.075

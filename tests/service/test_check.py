@@ -3,10 +3,10 @@ from contextlib import nullcontext
 import pytest
 from click.testing import CliRunner
 
+from softsensor.arrays import Rows
 from softsensor.cli import main
 from softsensor.demo.furnace import TAGS
 from softsensor.errors import SoftSensorError
-from softsensor.sensor.records import Rows
 from tests.brokers import read_topic
 from tests.serving import HISTORY, LIVE, LIVE_LABS, ROWS, write_history
 
@@ -15,7 +15,7 @@ FIRST = next(iter(TAGS))
 
 @pytest.fixture(autouse=True)
 def no_ray(monkeypatch):
-    monkeypatch.setattr("softsensor.service.checking.open_workers", lambda _: nullcontext())
+    monkeypatch.setattr("softsensor.service.preflight.checks.open_workers", lambda _: nullcontext())
 
 
 def problems(site):
@@ -87,7 +87,7 @@ def test_it_reports_an_empty_topic_and_a_lost_ray(site, monkeypatch):
     def unreachable(address):
         raise SoftSensorError("no head node answers")
 
-    monkeypatch.setattr("softsensor.service.checking.open_workers", unreachable)
+    monkeypatch.setattr("softsensor.service.preflight.checks.open_workers", unreachable)
     found = problems(site.add())
     assert f"no message has come on {site.readings}" in found
     assert "Ray: no head node answers" in found

@@ -10,9 +10,9 @@ from kafka import KafkaProducer
 
 from softsensor.demo.furnace import TAGS
 from softsensor.errors import SoftSensorError
-from softsensor.formats.config import Kafka
-from softsensor.formats.encoding import reading_messages
-from softsensor.service import clients
+from softsensor.formats.config.schema import Kafka
+from softsensor.formats.messages.encode import reading_messages
+from softsensor.service.kafka import clients
 from tests.offline.commands import refused
 from tests.programs import need
 from tests.serving import LIVE, serving

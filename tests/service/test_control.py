@@ -2,8 +2,8 @@ import pytest
 
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.records import Fault
-from softsensor.service.control import Command, command
-from softsensor.service.store import Store, decisions, open_sensor
+from softsensor.service.commands import Command, command
+from softsensor.service.state.store import Store, decisions, open_sensor
 from tests.clusters import until
 from tests.serving import LIVE, LIVE_LABS, LocalRetrainer, serving
 
@@ -31,7 +31,7 @@ def test_with_no_scorer_a_command_changes_the_store(site):
 
 
 def test_a_command_that_no_scorer_takes_is_withdrawn(site, monkeypatch):
-    monkeypatch.setattr("softsensor.service.control.PATIENCE", 0.2)
+    monkeypatch.setattr("softsensor.service.commands.PATIENCE", 0.2)
     config = site.add().config
     (holder := Store(config.state, "silicon")).claim(0)
     with pytest.raises(SoftSensorError, match="nothing was changed"):

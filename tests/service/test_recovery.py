@@ -7,12 +7,12 @@ import pytest
 from confluent_kafka import KafkaError
 from kafka import TopicPartition
 
-from scripts.faulty_broker import FaultyBroker
 from softsensor.errors import SoftSensorError
-from softsensor.service.clients import group_id, open_admin, reach
-from softsensor.service.outbox import Outbox
-from softsensor.service.store import Store, open_sensor, published
+from softsensor.service.kafka.clients import group_id, open_admin, reach
+from softsensor.service.kafka.producer import Producer
+from softsensor.service.state.store import Store, open_sensor, published
 from tests.clusters import until
+from tests.faulty_broker import FaultyBroker
 from tests.serving import LIVE, LIVE_LABS, Site, assert_same, expected, seconds, serving
 
 
@@ -51,7 +51,7 @@ def test_nothing_is_stored_or_committed_before_it_is_acknowledged(site, monkeypa
     site.send_rows(LIVE[:30])
     site.send_labs(LIVE_LABS)
     with monkeypatch.context() as patch:
-        patch.setattr(Outbox, "settle", lambda outbox: None)
+        patch.setattr(Producer, "settle", lambda outbox: None)
         patch.setattr("softsensor.service.scorer.DRAIN_SECONDS", 0.3)
         with serving(site.add().config) as running:
             running.reaches(LIVE.times[29])
@@ -73,7 +73,7 @@ def test_a_checkpoint_that_cannot_be_stored_stops_it_and_is_not_committed(site, 
 
 
 def test_an_outage_a_new_leader_and_refused_sends_lose_nothing(faulty, monkeypatch):
-    monkeypatch.setattr("softsensor.service.reader.DOWN_AFTER", 1.0)
+    monkeypatch.setattr("softsensor.service.kafka.consumer.DOWN_AFTER", 1.0)
     site, broker = faulty, faulty.broker
     site.send_labs(LIVE_LABS)
     site.send_rows(LIVE[:20])
@@ -96,9 +96,9 @@ def test_an_outage_a_new_leader_and_refused_sends_lose_nothing(faulty, monkeypat
 
 
 def test_reading_stops_while_too_much_is_unacknowledged(faulty, monkeypatch):
-    monkeypatch.setattr("softsensor.service.outbox.ROOM_BYTES", 10_000)
-    monkeypatch.setattr("softsensor.service.outbox.STUCK_AFTER", 0.5)
-    monkeypatch.setattr("softsensor.service.reader.SLICE", 10)
+    monkeypatch.setattr("softsensor.service.kafka.producer.ROOM_BYTES", 10_000)
+    monkeypatch.setattr("softsensor.service.kafka.producer.STUCK_AFTER", 0.5)
+    monkeypatch.setattr("softsensor.service.kafka.consumer.SLICE", 10)
     site, broker = faulty, faulty.broker
     for topic, node in ((site.readings, 1), (site.labs, 1), (site.estimates, 2)):
         broker.move_leader(topic, 0, node)
@@ -164,8 +164,8 @@ def test_a_sensor_added_later_reads_from_the_start_and_repeats_nothing_for_the_o
 
 
 def test_lab_and_dead_letter_topics_without_a_leader_do_not_hold_up_estimates(faulty, monkeypatch):
-    monkeypatch.setattr("softsensor.service.reader.DOWN_AFTER", 1.0)
-    monkeypatch.setattr("softsensor.service.outbox.GIVE_UP_AFTER", 0.3)
+    monkeypatch.setattr("softsensor.service.kafka.consumer.DOWN_AFTER", 1.0)
+    monkeypatch.setattr("softsensor.service.kafka.producer.GIVE_UP_AFTER", 0.3)
     site, broker = faulty, faulty.broker
     site.send(site.readings, b"junk")
     site.send_rows(LIVE[:10])
@@ -182,7 +182,7 @@ def test_lab_and_dead_letter_topics_without_a_leader_do_not_hold_up_estimates(fa
 
 
 def test_a_dead_letter_topic_is_found_on_first_use_or_done_without(faulty, monkeypatch):
-    monkeypatch.setattr("softsensor.service.outbox.GIVE_UP_AFTER", 2.0)
+    monkeypatch.setattr("softsensor.service.kafka.producer.GIVE_UP_AFTER", 2.0)
     site = faulty.add("twin", topics={"dead_letters": "nowhere"})
     client = "kafka:\n  client: {allow_auto_create_topics: false, max_block_ms: 1000}"
     site.path.write_text(site.path.read_text().replace("kafka:", client))

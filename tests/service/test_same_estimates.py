@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from softsensor.demo.furnace import TAGS, TARGET
-from softsensor.formats.encoding import lab_message, reading_messages
-from softsensor.formats.message_format import PRESETS, MessageFormat
+from softsensor.formats.messages.encode import lab_message, reading_messages
+from softsensor.formats.messages.presets import PRESETS, MessageFormat
 from softsensor.offline.backtest import backtest
 from softsensor.search.workers import InProcess
-from softsensor.sensor.engine import SoftSensor
+from softsensor.sensor.engine import Engine
 from tests.brokers import new_topic, producer
 from tests.sensors import furnace_settings
 from tests.serving import (
@@ -34,7 +34,7 @@ def replay():
 
 @pytest.mark.parametrize("live", [False, True], ids=["backlog", "live"])
 def test_serve_gives_the_estimates_of_a_backtest(site, replay, live, monkeypatch):
-    rows, swaps, score, clock = LIVE[:300], list(replay.swaps), SoftSensor.score, [0.0]
+    rows, swaps, score, clock = LIVE[:300], list(replay.swaps), Engine.score, [0.0]
 
     def score_up_to_the_next_swap(sensor, rows, *, pause=False):
         later = [swap.delivered for swap in swaps if swap.delivered > sensor.time]
@@ -52,7 +52,7 @@ def test_serve_gives_the_estimates_of_a_backtest(site, replay, live, monkeypatch
             return True
         return False
 
-    monkeypatch.setattr(SoftSensor, "score", score_up_to_the_next_swap)
+    monkeypatch.setattr(Engine, "score", score_up_to_the_next_swap)
     labs = [lab for lab in LIVE_LABS if lab.known <= rows.times[-1]]
     if not live:
         site.send_rows(rows)
@@ -90,7 +90,7 @@ def test_every_message_shape_gives_the_same_estimates(broker, tmp_path):
 @pytest.mark.parametrize("room", [2_000_000, 2000], ids=["roomy", "crowded"])
 def test_tags_on_four_partitions_as_a_backlog(broker, tmp_path, monkeypatch, room):
     monkeypatch.setattr("softsensor.service.scorer.WAITING_READINGS", room)
-    monkeypatch.setattr("softsensor.service.reader.SLICE", 100)
+    monkeypatch.setattr("softsensor.service.kafka.consumer.SLICE", 100)
     site, rows = Site(broker, tmp_path, partitions=4), LIVE[:400]
     # Uneven shares, so that some partitions run far ahead of others.
     shares = dict(zip(TAGS, [0, 0, 0, 0, 1, 1, 2, 3], strict=True))

@@ -5,14 +5,15 @@ import time
 import numpy as np
 import pytest
 
+from softsensor.arrays import Rows
 from softsensor.demo.furnace import TAGS, TARGET
 from softsensor.errors import SoftSensorError
-from softsensor.formats.messages import ReadingDecoder
+from softsensor.formats.messages.decode import ReadingDecoder
 from softsensor.formats.times import format_time
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.records import LabState, Rows
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.records import LabState
 from softsensor.service.scorer import Service
-from softsensor.service.store import open_sensor
+from softsensor.service.state.store import open_sensor
 from tests.brokers import new_topic
 from tests.health import get
 from tests.serving import (
@@ -63,8 +64,8 @@ def test_bad_messages_are_counted_dead_lettered_passed_and_never_retried(site):
 
 
 def test_a_silent_stream_is_announced_and_delayed_data_is_still_scored(site, monkeypatch):
-    monkeypatch.setattr("softsensor.service.lane.VALID_FOR", 0)
-    monkeypatch.setattr("softsensor.service.lane.SHORTEST_SILENCE", 0.5)
+    monkeypatch.setattr("softsensor.service.pipeline.VALID_FOR", 0)
+    monkeypatch.setattr("softsensor.service.pipeline.SHORTEST_SILENCE", 0.5)
     site.send_rows(LIVE[:5])
     with serving(site.add().config) as running:
         running.until(lambda health: health.silent and health.status.time == LIVE.times[4])
@@ -161,7 +162,7 @@ def test_an_analyser_on_the_readings_topic_gives_one_result_for_each_cycle(site)
 def test_sensors_on_different_partitions_do_not_block_each_other(site, monkeypatch):
     """Each must wait for the other's partition, in case its own tags turn up there."""
     monkeypatch.setattr("softsensor.service.scorer.WAITING_READINGS", 300)
-    monkeypatch.setattr("softsensor.service.reader.SLICE", 40)
+    monkeypatch.setattr("softsensor.service.kafka.consumer.SLICE", 40)
     topic, tags, sizes = new_topic(site.broker, "shared", 2), list(TAGS), []
     site.send_rows(LIVE[:300], "umh", topic, lambda _, key: tags.index(key.decode()) // 4)
     for name, own in (("left", tags[:4]), ("right", tags[4:])):
@@ -202,14 +203,14 @@ def test_one_stray_time_without_a_zone_does_not_shut_out_the_rest(site):
 
 
 def test_a_defect_in_one_sensor_leaves_the_others_running(site, monkeypatch):
-    score = SoftSensor.score
+    score = Engine.score
 
     def defective(sensor, rows, **options):
         assert sensor.settings.seed == 0
         return score(sensor, rows, **options)
 
     with monkeypatch.context() as patch, serving(site.add().add("odd", seed=1).config) as running:
-        patch.setattr(SoftSensor, "score", defective)
+        patch.setattr(Engine, "score", defective)
         running.until(lambda health: health.lag == 0, "odd")
         site.send_rows(LIVE[:10])
         running.until(lambda _: running.service.health.failed == ("odd",))

@@ -8,7 +8,7 @@ import pytest
 
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.records import Estimates
-from softsensor.service.store import Store, published, restore
+from softsensor.service.state.store import Store, published, restore
 from tests.sensors import furnace_settings
 from tests.serving import LIVE, LIVE_LABS, SAME, expected, first_sensor, first_store
 
@@ -40,7 +40,7 @@ def test_a_sensor_restored_after_any_checkpoint_goes_on_as_if_never_stopped(stor
 
 
 def test_the_file_stops_growing(store, monkeypatch):
-    monkeypatch.setattr("softsensor.service.store.PUBLISHED_BYTES", (50_000, 10**9))
+    monkeypatch.setattr("softsensor.service.state.store.PUBLISHED_BYTES", (50_000, 10**9))
     changes, day, sizes = first_sensor().checkpoint(), expected(LIVE[:288]), []
     for number in range(240):
         times = day.times + number * 86400

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from softsensor.formats.model_file import load_model
-from softsensor.sensor.engine import SoftSensor
-from softsensor.sensor.records import Decision, Estimates, Rows
+from softsensor.arrays import Rows
+from softsensor.formats.storage.model_file import load_model
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.records import Decision, Estimates
 from softsensor.sensor.settings import SensorSettings
-from softsensor.service.store import Store, restore
+from softsensor.service.state.store import Store, restore
 
 
 @pytest.fixture(params=["version-1"])
@@ -29,7 +30,7 @@ def expected(folder):
 
 
 def test_a_model_file_gives_the_estimates_that_it_gave(folder, expected):
-    estimates = SoftSensor.from_model(load_model(folder / "silicon.model")).score(expected["rows"])
+    estimates = Engine.from_model(load_model(folder / "silicon.model")).score(expected["rows"])
     np.testing.assert_allclose(estimates.estimate, expected["from_model"], atol=1e-4)
 
 

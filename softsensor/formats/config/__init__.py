@@ -1,0 +1,1 @@
+"""Settings, from a YAML file, a command line or Python."""

@@ -1,0 +1,1 @@
+"""Kafka messages: readings and lab results in, estimates out."""

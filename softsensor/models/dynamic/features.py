@@ -1,0 +1,76 @@
+"""How the past of each input enters a model: as its means over stretches of time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from softsensor.arrays import Bools, Floats, Ints, Rows
+
+_CACHED = 30_000  # values worked on at a time
+
+
+@dataclass(frozen=True)
+class LaggedMeans:
+    """Feature j is the mean of input `tag[j]` from `far[j]` to `near[j]` seconds ago."""
+
+    tag: Ints  # (features,)
+    near: Floats  # (features,)
+    far: Floats  # (features,) above `near`
+
+    def __getitem__(self, part: Bools | Ints) -> "LaggedMeans":
+        return LaggedMeans(self.tag[part], self.near[part], self.far[part])
+
+    @cached_property
+    def reach(self) -> float:
+        """How far back features look."""
+        return float(self.far.max())
+
+    def features(self, rows: Rows, times: Floats) -> Floats:
+        """(times, features), as of the last row at or before each time.
+
+        Each is a difference of the input's running integral, so its cost does not depend on its
+        length, and rows may be irregular. Before the first row, that row's values hold.
+        """
+        x = np.empty((len(times), len(self.tag)))
+        if not len(times):
+            return x
+        ends = self._ends
+        last = np.maximum(rows.times.searchsorted(times, "right") - 1, 0)
+        first = max(int(rows.times.searchsorted(rows.times[last.min()] - self.reach)) - 1, 0)
+        clock = rows.times[first : last.max() + 1] - rows.times[first]
+        values = rows.values[first : last.max() + 1].take(ends.tags, axis=1)
+        origin = values[0].copy()
+        values -= origin
+        integral = values.copy()
+        integral[1:] *= (clock[1:] - clock[:-1])[:, None]
+        np.cumsum(integral, axis=0, out=integral)
+        step = _CACHED // len(ends.lag) + 1
+        for start in range(0, len(times), step):
+            at = clock[last[start : start + step] - first] - ends.lags[:, None]
+            row = clock.searchsorted(at)
+            cell = (row * len(origin))[ends.lag] + ends.column[:, None]
+            sums = integral.take(cell) - values.take(cell) * (clock[row] - at)[ends.lag]
+            x[start : start + step] = (sums[ends.near] - sums[ends.far]).T
+        x /= self.far - self.near
+        x += origin[ends.column[ends.near]]
+        return x
+
+    @cached_property
+    def _ends(self) -> "_Ends":
+        tags, column = np.unique(np.tile(self.tag, 2), return_inverse=True)
+        lags, lag = np.unique(np.concatenate([self.near, self.far]), return_inverse=True)
+        pairs, end = np.unique(lag * len(tags) + column, return_inverse=True)
+        return _Ends(tags, lags, *np.divmod(pairs, len(tags)), *np.split(end, 2))
+
+
+@dataclass(frozen=True)
+class _Ends:
+    """The distinct ends of the features' stretches. Neighbouring stretches share theirs."""
+
+    tags: Ints
+    lags: Floats
+    lag: Ints  # (ends,) positions in `lags`
+    column: Ints  # (ends,) positions in `tags`
+    near: Ints  # (features,) positions among the ends
+    far: Ints

@@ -1,0 +1,197 @@
+"""Finds a sensor's hyperparameters from a window of rows and lab results."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from softsensor.arrays import Floats, Ints
+from softsensor.durations import format_duration
+from softsensor.models.dynamic.data import TrainingData, count_seen
+from softsensor.models.dynamic.directions import principal_directions, steepest_directions
+from softsensor.models.dynamic.ensemble_search import BiasError, evolve_members, side_by_side
+from softsensor.models.dynamic.feature_selection import FeatureSet, select_features
+from softsensor.models.dynamic.features import LaggedMeans
+from softsensor.models.dynamic.importance import TagEffect, describe_tags
+from softsensor.models.dynamic.kernel import PlantKernel
+from softsensor.models.dynamic.kernel_fit import Sample, Sensitivity, fit_kernel, sensitivity_of
+from softsensor.models.dynamic.kernel_search import SEARCHED, DelayedError, minimise
+from softsensor.models.dynamic.online_ensemble import EnsembleDesign
+from softsensor.models.dynamic.online_kelm import KELMDesign
+from softsensor.models.dynamic.warp import Warp
+from softsensor.models.ensemble import Ensemble
+from softsensor.search.workers import Progress, Workers
+from softsensor.sensor.settings import DEFAULT_WINDOW, SensorSettings
+
+_FEATURES = 128  # the most that a model keeps
+_DROPPED = 0.002  # the share of the feature weights that may go with the rest
+_DIMENSIONS, _STEEPEST = 32, 3  # principal and steepest directions in the radial term
+_SEARCHED = 600  # lab results that AO judges by
+_CHANGES = 3  # of the plant, that are remembered
+_SAME_CHANGE = 40  # lab results within which two alarms are taken to be about one change
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """A model's hyperparameters, and what the searches found on the way."""
+
+    dynamics: LaggedMeans
+    kelms: list[KELMDesign]
+    ensemble: EnsembleDesign | None
+    changes: Floats  # times at which the plant changed
+    until: float  # when the last lab result that it was tuned on was sampled
+    lab_results: int
+    insights: list[TagEffect]
+    convergence: Floats  # AO's best fitness after each iteration
+    front: Floats  # (n, 2) the error and diversity of NSDE's Pareto front
+    chosen: Ints  # the ensemble's members, as positions in `front`
+    summary: dict[str, str]
+
+
+def tune(
+    window: TrainingData,
+    settings: SensorSettings,
+    seed: int,
+    workers: Workers,
+    previous: Hyperparameters | None,
+    progress: Progress | None = None,
+) -> Hyperparameters:
+    """Find the dynamics, fit feature weights by gradient, then let AO and NSDE finish the models.
+
+    Only the latest results are used, so the cost is bounded. `previous` lends the plant's changes.
+    """
+    report = progress or (lambda done: None)
+    # A window longer than the KELM's is the ensemble's alone, and can feed more nodes.
+    hidden = 128 if len(window.values) > 2 * DEFAULT_WINDOW else 48
+    window = window.latest(DEFAULT_WINDOW)
+    changes = _changes(window, previous)
+    selected, scan = select_features(window, settings, changes, workers)
+    report(0.25)
+    with workers.share(partial(_read, selected.sample)) as read:
+        fitted = read([False, True])
+    plain, warped = (_open_minded(one, selected.sample) for one in fitted)
+    report(0.7)
+    parts = _Parts(window, selected, [plain, warped], workers)
+    kelm_rng, ensemble_rng = np.random.default_rng(seed).spawn(2)
+    kelms, ensemble = [], None
+    convergence, front, chosen = np.empty(0), np.empty((0, 2)), np.empty(0, np.int64)
+    if settings.model != "ensemble":
+        # Directions found from few results are mostly noise.
+        steep = 0.45 * len(window.values) / (len(window.values) + 100)
+        first, curve = parts.kelm(plain, warped.fit.warp, steep / 2, kelm_rng)
+        second, other = parts.kelm(warped, plain.fit.warp, steep, kelm_rng)
+        kelms, convergence = [first, second], (curve + other) / 2
+    report(0.9)
+    if settings.model != "kelm":
+        ensemble, evolved = parts.ensemble(warped, hidden, ensemble_rng)
+        front, chosen = evolved.front, evolved.chosen
+    dynamics = parts.dynamics
+    summary = {"features": f"{len(dynamics.tag)}, of {len(np.unique(dynamics.tag))} tags"}
+    if window.timed:
+        summary["looks back"] = format_duration(dynamics.reach)
+    if ensemble:
+        summary["ensemble"] = f"{len(ensemble.c)} ELMs of {hidden} nodes"
+    insights = describe_tags(selected, fitted[0], scan, settings)
+    report(1.0)
+    until, count = float(window.sampled.max()), len(window.values)
+    return Hyperparameters(
+        dynamics,
+        kelms,
+        ensemble,
+        changes,
+        until,
+        count,
+        insights,
+        convergence,
+        front,
+        chosen,
+        summary,
+    )
+
+
+def _changes(window: TrainingData, previous: Hyperparameters | None) -> Floats:
+    changes: Floats = previous.changes if previous else np.empty(0)
+    if window.timed and window.changed_at is not None:
+        before = np.sort(window.sampled)
+        between = before.searchsorted(window.changed_at) - before.searchsorted(changes)
+        changes = np.append(changes[between > _SAME_CHANGE], window.changed_at)
+    return np.extract(changes > window.sampled.min(), changes)[-_CHANGES:]
+
+
+def _read(sample: Sample, warped: bool) -> Sensitivity:
+    return sensitivity_of(sample, fit_kernel(sample, warped=warped, rounds=(14, 10)))
+
+
+def _open_minded(sensitivity: Sensitivity, sample: Sample) -> Sensitivity:
+    """Soon after a change, no feature is ruled out: what was irrelevant may matter now."""
+    if not len(sample.changes):
+        return sensitivity
+    fit, since = sensitivity.fit, np.sum(sample.times >= sample.changes[-1])
+    doubt = 0.5 * np.exp(-since / _SAME_CHANGE) / len(fit.linear)
+    return replace(sensitivity, fit=replace(fit, linear=fit.linear + doubt))
+
+
+class _Parts:
+    """Builds the blend's parts from the fits, on the features that those gave weight to."""
+
+    def __init__(
+        self,
+        window: TrainingData,
+        selected: FeatureSet,
+        sensitivities: list[Sensitivity],
+        workers: Workers,
+    ) -> None:
+        self.workers, self.sample = workers, selected.sample
+        weights = np.mean([[one.fit.radial, one.fit.linear] for one in sensitivities], axis=(0, 1))
+        weights *= np.isfinite(selected.spread)
+        order = np.argsort(-weights, kind="stable")
+        needed = 1 + int(np.sum(np.cumsum(weights[order]) < (1 - _DROPPED) * weights.sum()))
+        self.kept = np.sort(order[: min(needed, _FEATURES)])
+        self.dynamics, self.x = selected.dynamics[self.kept], selected.sample.x[:, self.kept]
+        self.centre, self.spread = selected.centre[self.kept], selected.spread[self.kept]
+        late = window.latest(_SEARCHED)
+        x = self.dynamics.features(late.rows, late.sampled)
+        self.examples = late.sampled, x, late.values, count_seen(late.sampled, late.known)
+
+    def kelm(
+        self, sensitivity: Sensitivity, other: Warp, steep: float, rng: np.random.Generator
+    ) -> tuple[KELMDesign, Floats]:
+        """With AO's curve. `steep` stretches the metric along the fit's steepest directions."""
+        fit = sensitivity.fit
+        metric = principal_directions(self.x, fit.radial[self.kept], _DIMENSIONS, 3e-4)
+        steepest = steepest_directions(self.x, sensitivity.slopes[:, self.kept], _STEEPEST)
+        metric = np.hstack([metric, steepest * steep / np.sqrt(fit.scales.sharpness)])
+        weights, metric = fit.linear[self.kept] / self.spread**2, metric / self.spread[:, None]
+        kernel = PlantKernel(self.centre, weights, metric, fit.scales, self.sample.changes)
+        times, x, y, seen = self.examples
+        error = DelayedError(kernel, times, x, fit.warp(y), seen, fit.excess[-len(y) :])
+        search = minimise(error, len(SEARCHED), rng, self.workers)
+        kernel = replace(kernel, scales=error.rescaled(search.best))
+        variance = float(np.mean(error.errors(search.best) ** 2))
+        return KELMDesign(kernel, [fit.warp, other], variance), np.array(search.history)
+
+    def ensemble(
+        self, sensitivity: Sensitivity, hidden: int, rng: np.random.Generator
+    ) -> tuple[EnsembleDesign, Ensemble]:
+        fit, x, sample = sensitivity.fit, self.x, self.sample
+        broad = principal_directions(x, (fit.radial + fit.linear)[self.kept], 12, 0.01)
+        broad /= np.sqrt(np.sum((x @ broad).var(axis=0))) or 1
+        steepest = steepest_directions(x, sensitivity.slopes[:, self.kept], _STEEPEST)
+        projection = np.hstack([steepest, broad])
+        projection *= np.sqrt(projection.shape[1] / 2)
+        target = fit.warp(sample.y) - sensitivity.bias
+        evolved = evolve_members(x @ projection, target, hidden, rng, self.workers)
+        scales = fit.scales
+        design = EnsembleDesign(
+            centre=self.centre,
+            projection=projection / self.spread[:, None],
+            layer=side_by_side(evolved.layers),
+            c=evolved.c,
+            bias=float(sample.timed),
+            bias_time=float(np.sqrt(scales.short_time * scales.long_time)),
+            changes=sample.changes,
+            step=scales.step,
+            warp=fit.warp,
+            variance=float(evolved.front[0, 0]),
+        )
+        return BiasError(design, evolved.layers[0], self.examples).best(rng, self.workers), evolved

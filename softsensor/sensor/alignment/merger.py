@@ -1,0 +1,304 @@
+"""One sensor's partitions, merged by event time into rows, with its lab results among them.
+
+What becomes of a reading depends on the readings before and after it in its own partition, never
+on how they were cut into batches, so a backlog gives the rows that the live stream gave.
+"""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from math import inf
+
+import numpy as np
+
+from softsensor.arrays import Floats, Rows
+from softsensor.sensor.alignment.grid import assemble, grid_times
+from softsensor.sensor.alignment.lab_queue import LabQueue
+from softsensor.sensor.alignment.time_jumps import sift
+from softsensor.sensor.records import LabResult, Readings
+
+TIME, COLUMN, VALUE, STAMP, OFFSET = range(5)
+"""The columns of a table of readings. STAMP is the Kafka timestamp, in seconds."""
+
+JUMP = 4
+"""A step of more than this many periods must be confirmed."""
+OVERTAKING = 0.5
+"""By how many seconds a message on one partition may overtake one on another."""
+ENDED = 5.0
+"""Seconds of quiet after which a replay of old readings is taken to have ended."""
+HOUR = 3600.0
+
+
+def _empty() -> Floats:
+    return np.empty((0, 5))
+
+
+@dataclass
+class Partition:
+    front: float  # its latest confirmed time
+    moved: float = -inf  # the wall clock when that last rose
+    doubted: Floats = field(default_factory=_empty)  # an unconfirmed jump, and what followed it
+
+
+@dataclass
+class MergerState:
+    columns: tuple[str, ...]
+    covered: float  # the history holds everything up to here
+    closed: float  # the time of the last row released
+    latest: Floats  # (columns,) the time of each tag's latest reading
+    partitions: dict[str, Partition] = field(default_factory=dict)
+    waiting: Floats = field(default_factory=_empty)
+    labs: Floats = field(default_factory=_empty)
+
+    @classmethod
+    def after(cls, time: float | None, columns: tuple[str, ...]) -> "MergerState":
+        covered = -inf if time is None else time
+        return cls(columns, covered, covered, np.full(len(columns), covered))
+
+    def for_columns(self, columns: tuple[str, ...]) -> "MergerState":
+        """This state, for a sensor whose tags may have changed."""
+        moved_to = np.array([columns.index(tag) if tag in columns else -1 for tag in self.columns])
+
+        def carried(table: Floats) -> Floats:
+            table = table.copy()
+            table[:, COLUMN] = moved_to[table[:, COLUMN].astype(int)]
+            return table.compress(table[:, COLUMN] >= 0, axis=0)
+
+        latest = dict(zip(self.columns, self.latest.tolist(), strict=True))
+        return replace(
+            self,
+            columns=columns,
+            latest=np.array([latest.get(tag, self.covered) for tag in columns]),
+            partitions={
+                n: replace(p, doubted=carried(p.doubted)) for n, p in self.partitions.items()
+            },
+            waiting=carried(self.waiting),
+        )
+
+
+@dataclass(frozen=True)
+class Release:
+    """What is ready for the sensor: first the lab results, then the rows."""
+
+    labs: list[LabResult]
+    rows: Rows | None = None
+    stamp: float = 0.0  # when the last of its readings reached Kafka
+
+
+class Merger:
+    """With a `grid`, readings are assembled on it. Without one, each distinct time is a row."""
+
+    def __init__(self, state: MergerState, grid: float | None, lateness: float | None) -> None:
+        self._state, self._grid = state, grid
+        self._lateness = (grid or 0.0) if lateness is None else lateness
+        self.period = grid
+        """The usual spacing of rows. For whole rows, the caller keeps it up to date."""
+        self.labs = LabQueue(state.labs)
+        self.late = 0
+        """Messages that came too late for their row. The caller may reset it."""
+        self.refuted: list[tuple[str, int]] = []
+        """The partition and offset of each message with a false stamp. The caller may clear it."""
+        self.portion = inf
+        """About how many rows to release at once, at most."""
+        self.reached, self.more = -inf, False
+        """How far the rows could go at the last release, and whether the portion cut it short."""
+        self.size = 0
+        """How many readings wait."""
+        self._chunks: list[tuple[float, float, Floats]] = []  # each with its first and last time
+        self._oldest = inf
+        self._front = max((part.front for part in state.partitions.values()), default=-inf)
+        self._recent: deque[tuple[float, float]] = deque()  # (wall clock, front) at each rise
+        self._settled = self._front  # a front that nothing on an idle partition can still overtake
+        self._doubting = {name for name, part in state.partitions.items() if len(part.doubted)}
+        self._keep(state.waiting)
+
+    def state(self) -> MergerState:
+        """A snapshot, which shares nothing that will change."""
+        return replace(
+            self._state,
+            latest=self._state.latest.copy(),
+            partitions={name: replace(part) for name, part in self._state.partitions.items()},
+            waiting=self._waiting(),
+            labs=self.labs.table,
+        )
+
+    @property
+    def busy(self) -> bool:
+        """Whether anything waits."""
+        return bool(self.size or self.labs or self._doubting or self.late or self.refuted)
+
+    @property
+    def untouched(self) -> bool:
+        """Whether no reading has ever come."""
+        return not self._state.partitions
+
+    @property
+    def heard(self) -> float:
+        """The wall clock when the readings last moved on."""
+        return max((part.moved for part in self._state.partitions.values()), default=-inf)
+
+    def front(self, source: str) -> float:
+        """How far in event time a partition has been read."""
+        part = self._state.partitions.get(source)
+        return part.front if part else self._state.covered
+
+    @property
+    def _limit(self) -> float:
+        return (max(JUMP * self.period, 1.0) if self.period else HOUR) + 2 * self._lateness
+
+    def add(self, source: str, readings: Floats, now: float, trusted: float = -inf) -> None:
+        """A table of one partition's next readings: by offset, and within a message by time."""
+        part = self._state.partitions.setdefault(source, Partition(self._state.covered))
+        if len(part.doubted):
+            readings = np.concatenate([part.doubted, readings])
+        true = sift(readings[:, TIME], part.front, self._limit, self._grid, trusted)
+        readings, part.doubted = readings[: len(true)], readings[len(true) :].copy()
+        (self._doubting.add if len(part.doubted) else self._doubting.discard)(source)
+        if not true.all():
+            self.refuted += [(source, int(at)) for at in np.unique(readings[~true, OFFSET])]
+            readings = readings[true]
+        if not len(readings):
+            return
+        fronts = np.maximum.accumulate(np.append(part.front, readings[:, TIME]))
+        # Each reading is judged by the messages before its own.
+        before = fronts[readings[:, OFFSET].searchsorted(readings[:, OFFSET])]
+        self._keep(self._punctual(readings, before))
+        if fronts[-1] > part.front:
+            part.front, part.moved = float(fronts[-1]), now
+        if part.front > self._front:
+            self._front = part.front
+            self._recent.append((now, part.front))
+
+    def _closed_by(self, fronts: Floats) -> Floats:
+        """The last row that is complete, once readings have reached these times."""
+        if self._grid is None:
+            return fronts - self._lateness
+        return grid_times(np.maximum(fronts - self._lateness - self._grid, 0), self._grid)
+
+    def _punctual(self, readings: Floats, before: Floats) -> Floats:
+        """Count the late ones. A tag's late news, if it has none newer, joins the next row."""
+        state, times = self._state, readings[:, TIME]
+        closed = np.maximum(self._closed_by(before), state.closed)
+        late = times <= closed
+        if any_late := late.any():
+            self.late += len(np.unique(readings[late & (before > state.covered), OFFSET]))
+        if self._grid is not None:
+            columns = readings[:, COLUMN].astype(np.intp)
+            if any_late and (times > state.latest[columns])[late].any():
+                readings, latest = readings.copy(), state.latest.tolist()
+                for at, (column, time) in enumerate(zip(columns.tolist(), times, strict=True)):
+                    if time > latest[column]:
+                        latest[column] = time
+                        if late[at]:
+                            readings[at, TIME], late[at] = closed[at] + 1e-6, False
+            np.maximum.at(state.latest, columns, times)
+        return readings[~late] if any_late else readings
+
+    def _keep(self, readings: Floats) -> None:
+        if len(readings):
+            first, last = readings[:, TIME].min(), readings[:, TIME].max()
+            self._chunks.append((first, last, readings))
+            self._oldest, self.size = min(self._oldest, first), self.size + len(readings)
+
+    def _waiting(self) -> Floats:
+        return np.concatenate([_empty(), *(readings for _, _, readings in self._chunks)])
+
+    def release(
+        self,
+        sources: Collection[str],
+        ended: Mapping[str, float],
+        now: float,
+        passed: Mapping[str, float] | None = None,
+    ) -> Release | None:
+        """Hand over the rows that are complete. Call it only with the lab topics read to the end.
+
+        `sources` are all the partitions that may hold readings. `ended` has those that are at
+        their end offset, each with the wall clock at which the broker last vouched for that.
+        `passed` says how far other sensors' readings have come on the rest.
+        """
+        idle = [source for source in sources if source in ended]
+        until = min((ended[source] for source in idle), default=now)
+        while self._recent and self._recent[0][0] <= until - OVERTAKING:
+            self._settled = self._recent.popleft()[1]
+        for source in sorted(self._doubting.intersection(idle)):
+            self._reconsider(source, until, now)
+        behind = [
+            max(self.front(source), passed.get(source, -inf) if passed else -inf)
+            for source in sources
+            if source not in ended
+        ]
+        rows, stamp, self.more = None, 0.0, False
+        if self.size:
+            reached = min(behind) if behind else self._clock(until, now)
+            if reached <= self._front or behind:  # otherwise all have been quiet for a while
+                reached = min(reached, self._idle_front(idle))
+            furthest = self._oldest + self._lateness + self.portion * (self.period or inf)
+            self.more, reached = reached > furthest, min(reached, furthest)
+            self.reached = reached
+            if reached >= self._oldest + self._lateness:
+                rows, stamp = self._take(reached)
+        if self.labs and not (self.size or behind):
+            # No reading is on its way that could place a result which has only just come.
+            self.labs.place_at(self._state.closed, now - 60, until - OVERTAKING)
+        labs = self.labs.take(self._state.closed) if self.labs else []
+        return Release(labs, rows, stamp) if labs or rows else None
+
+    def _reconsider(self, source: str, until: float, now: float) -> None:
+        """No more readings follow a jump, but other partitions or the wall clock may confirm it."""
+        part = self._state.partitions[source]
+        elapsed = now - part.moved
+        trusted = inf if elapsed == inf else max(self._settled, part.front + elapsed) + self._limit
+        jump, last = part.doubted[0, TIME], part.doubted[-1, TIME]
+        if until - self.heard > ENDED and now - jump > HOUR:
+            # A replay has ended just after a gap, and no more witnesses will come.
+            short = jump <= part.front + max(3 * self._limit, HOUR)
+            if short or 0 < last - jump <= self._limit:
+                trusted = max(trusted, jump)
+        if jump <= trusted:
+            self.add(source, _empty(), now, trusted)
+
+    def _clock(self, until: float, now: float) -> float:
+        """The plant's time by the wall clock, once the latest readings have had time to arrive."""
+        quiet = until - self.heard - OVERTAKING
+        wait = self._lateness + (self._grid or 0.0)
+        if quiet > ENDED and now - self._front > wait + HOUR:
+            return self._front + wait + ENDED
+        return self._front + max(quiet, 0.0)
+
+    def _idle_front(self, idle: list[str]) -> float:
+        """How far the partitions that have nothing more just now let the rows go."""
+        # One that has never held a reading is not waited for, once the first ones have settled.
+        used = self._state.partitions if self._settled > self._state.covered else idle
+        fronts = [max(self.front(source), self._settled) for source in idle if source in used]
+        front = min(fronts, default=inf)
+        if front < self._front and self._grid is None and self.period:
+            # Whole rows that follow on without a hole leave no room for one to be missing.
+            times = np.append(self._state.closed, np.unique(self._waiting()[:, TIME]))
+            holes = (np.diff(times) > 1.5 * self.period) & (times[1:] > front)
+            front = max(front, times[holes.argmax() if holes.any() else -1])
+        return front
+
+    def _take(self, reached: float) -> tuple[Rows | None, float]:
+        cut = float(self._closed_by(np.array(reached)))
+        if cut < self._oldest:
+            return None, 0.0
+        chunks, taken = self._chunks, []
+        self._chunks, self._oldest, self.size = [], inf, 0
+        for chunk in chunks:
+            first, last, readings = chunk
+            if last <= cut:
+                taken.append(readings)
+            elif first <= cut:
+                due = readings[:, TIME] <= cut
+                taken.append(readings[due])
+                self._keep(readings[~due])
+            else:
+                self._chunks.append(chunk)
+                self._oldest, self.size = min(self._oldest, first), self.size + len(readings)
+        times, columns, values, stamps, _ = np.concatenate(taken).T
+        if self.labs:
+            self.labs.place(times, stamps)
+        width = len(self._state.columns)
+        rows = assemble(Readings(times, columns.astype(np.int64), values), width, self._grid)
+        self._state.closed = float(rows.times[-1])
+        return rows, float(stamps.max())

@@ -1,0 +1,1 @@
+"""What a sensor remembers: rows, lab results, and which of those it learns from."""

@@ -1,0 +1,186 @@
+"""What each tag normally does, learned from a history that may itself hold faults.
+
+Only a tag's changes are looked at. So a stream that reports on change teaches the same as its
+dense record, and a stretch that is frozen or holds a sentinel counts as one reading.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from softsensor.arrays import Bools, Floats, Ints
+
+MIN_CHANGES = 20
+"""A tag that has changed less often says nothing about its jumps or its pauses."""
+MIN_FLAT_PERIODS = 10
+_RANGE_WIDTHS = 4
+_JUMP_SIGMAS = 5
+_FLAT_FACTOR = 5
+_RECURRING = 3  # what a tag has done this often is taken for its habit
+_SAMPLE = 8192
+
+
+@dataclass(frozen=True)
+class TagLimits:
+    """Each array has an entry for each input. An infinite limit is no check."""
+
+    period: float
+    timed: bool
+    low: Floats
+    high: Floats
+    jump: Floats  # a sudden move beyond this is doubtful
+    spike: Floats  # and one beyond this is not used until it persists
+    flat: Floats  # the longest time without a change
+    rests: Floats  # (inputs, 2) values at which the tag may stay, as a shut valve does; or NaN
+
+
+def no_limits(inputs: int, period: float = 1.0, timed: bool = True) -> TagLimits:
+    high, jump, spike, flat = np.full((4, inputs), np.inf)
+    return TagLimits(period, timed, -high, high, jump, spike, flat, np.full((inputs, 2), np.nan))
+
+
+def spread_out(count: int, most: int) -> Ints:
+    """At most `most` positions, spread evenly over `count`."""
+    most = min(most, count)
+    return np.arange(most) * count // max(most, 1)
+
+
+def learn_limits(
+    times: Floats,
+    held: Floats,
+    usable: Bools,
+    previous: TagLimits | None,
+    period: float,
+    timed: bool,
+) -> TagLimits:
+    """Limits from the `usable` rows of `held` (n, inputs), in which a bad reading is infinite.
+
+    The rows may be a short stretch, so what `previous` allowed is forgotten only slowly, and a
+    tag that hardly changes in them keeps its limits: it may have been frozen all along.
+    """
+    limits = no_limits(held.shape[1], period, timed)
+    before = previous or no_limits(held.shape[1])
+    limits = replace(limits, rests=before.rests.copy())
+    # A row holds until the next one, unless a gap in the record follows it.
+    spacing = np.diff(times, append=times[-1:] + period)
+    longest = _FLAT_FACTOR * np.quantile(np.append(spacing, period), 0.9)
+    ends = times + np.minimum(spacing, longest)
+    for tag in range(held.shape[1]):
+        values, lasted = _runs(times, ends, np.where(usable, held[:, tag], np.inf))
+        low, high = _range(values, lasted, period)
+        if np.isfinite(before.low[tag]):
+            widen = len(values) >= MIN_CHANGES
+            low = min(before.low[tag], low if widen else np.inf)
+            high = max(before.high[tag], high if widen else -np.inf)
+        limits.low[tag], limits.high[tag] = low, high
+        possible = (values >= low) & (values <= high)
+        values, lasted = values[possible], lasted[possible]
+        old = np.array([before.jump[tag], before.spike[tag], before.flat[tag]])
+        new = old
+        if timed and len(values) >= MIN_CHANGES:
+            jump, spike = _jumps(values)
+            flat, rests = _flat(values, lasted, period, jump, was_checked=np.isfinite(old[2]))
+            if len(rests):
+                limits.rests[tag] = rests[0], rests[-1]
+            new = np.array([jump, spike, flat])
+            new = np.where(np.isfinite(old), np.maximum(new, np.sqrt(new * old)), new)
+        limits.jump[tag], limits.spike[tag], limits.flat[tag] = new
+    return limits
+
+
+def _runs(times: Floats, ends: Floats, column: Floats) -> tuple[Floats, Floats]:
+    """Each value that the tag took in turn, and how long it was seen to keep it."""
+    starts = np.flatnonzero(column != np.append(np.nan, column[:-1]))
+    lasts = np.append(starts[1:], len(column))[: len(starts)] - 1
+    values, lasted = column[starts], ends[lasts] - times[starts]
+    good = np.isfinite(values)
+    return values[good], lasted[good]
+
+
+def _windows(values: Floats, width: int) -> Floats:
+    return sliding_window_view(values, width)[spread_out(len(values) - width + 1, _SAMPLE)]
+
+
+def _middle(five: Floats) -> Floats:
+    return np.sort(five, axis=1)[:, 2]
+
+
+def _range(values: Floats, lasted: Floats, period: float) -> tuple[float, float]:
+    """The tag's extent, less readings that lie far from all the others, with a wide margin."""
+    if len(values) == 0:
+        return -np.inf, np.inf
+    if len(values) < MIN_CHANGES:
+        # A setpoint or a switch: only its order of magnitude is known.
+        low = high = float(np.quantile(values, 0.5, weights=lasted, method="inverted_cdf"))
+        least = 10 * abs(low)
+    else:
+        low, high = np.quantile(_middle(_windows(values, 5)), [0.1, 0.9])
+        least = 0.2 * max(abs(low), abs(high))
+    if low == high == 0:
+        return -np.inf, np.inf
+    low, high = (
+        -_reach(-values, lasted, -high, -low, least, period),
+        _reach(values, lasted, low, high, least, period),
+    )
+    margin = max(_RANGE_WIDTHS * (high - low), least)
+    return low - margin, high + margin
+
+
+def _reach(
+    values: Floats, lasted: Floats, low: float, high: float, least: float, period: float
+) -> float:
+    """How far above its core, from `low` to `high`, the tag really goes."""
+    above = np.sort(np.append(values[values > high], high))
+    gaps = np.diff(above) > np.maximum(_RANGE_WIDTHS * (above[:-1] - low), least)
+    if not gaps.any():
+        return float(above[-1])
+    edge = above[gaps.argmax()]
+    # Beyond the gap lie faults, or the other state of a flow that is switched on and off.
+    # That state is visited again and again, and is either zero or alive.
+    far = values > edge
+    starts = np.flatnonzero(far & ~np.append(False, far[:-1]))
+    time = np.add.reduceat(lasted * far, starts)
+    alive = np.add.reduceat(far.astype(np.int64), starts) >= MIN_FLAT_PERIODS
+    visits = (time >= MIN_FLAT_PERIODS * period) & (alive | (values[starts] == 0))
+    if visits.sum() >= _RECURRING and time[visits].sum() >= 0.03 * lasted.sum():
+        return float(np.median(np.maximum.reduceat(values, starts)[visits]))
+    return float(edge)
+
+
+def _jumps(values: Floats) -> tuple[float, float]:
+    """The doubtful and the unbelievable move, from the tag's noise and its lasting moves."""
+    windows = _windows(values, 8)
+    # The standard deviation of a move, were it Gaussian. One reading in twenty may be a spike.
+    noise = np.quantile(np.abs(windows[:, 3] - windows[:, 0]), 0.9) / 1.645
+    lasting = np.abs(_middle(windows[:, 3:]) - _middle(windows[:, :5]))
+    common, rare = np.maximum(1.5 * np.quantile(lasting, [0.98, 0.999]), _JUMP_SIGMAS * noise)
+    return (common, rare) if noise > 0 else (np.inf, np.inf)
+
+
+def _flat(
+    values: Floats, lasted: Floats, period: float, jump: float, was_checked: bool
+) -> tuple[float, Floats]:
+    """The longest believable time without a change, and the values that are exempt from it."""
+    if len(values) < 5 * MIN_CHANGES and np.median(lasted) > 5 * period:
+        return np.inf, values[:0]  # a setpoint
+    usual = np.quantile(lasted, 0.99, method="lower")
+    limit = max(_FLAT_FACTOR * usual, MIN_FLAT_PERIODS * period)
+    habit = np.partition(lasted, -_RECURRING)[-_RECURRING]
+    if habit <= 3 * limit:  # longer pauses, even if they recur, are taken for faults
+        limit = max(limit, 2 * habit)
+    long = lasted > limit
+    levels, visits = np.unique(values[long], return_counts=True)
+    rests = levels[visits >= _RECURRING]
+    ends = np.quantile(values, [0.05, 0.95])
+    if ((rests > ends[0]) & (rests < ends[1])).any():
+        return np.inf, values[:0]  # it rests in mid-range, so it follows a setpoint
+    # A tag that keeps running into exactly the same extreme is saturating there.
+    gradual = values[1:][np.abs(np.diff(values)) <= jump]
+    stops = [end for end in (values.min(), values.max()) if (gradual == end).sum() >= _RECURRING]
+    rests = np.union1d(rests, stops)
+    long &= ~np.isin(values, rests)
+    share = lasted[long].sum() / lasted.sum()
+    if (long.sum() >= _RECURRING and share > 0.25) or (share > 0.5 and not was_checked):
+        return np.inf, rests  # a setpoint that is ramped
+    return limit, rests

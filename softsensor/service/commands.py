@@ -1,0 +1,154 @@
+"""Commands for a sensor. They reach a running scorer as files in its state folder."""
+
+import time
+import uuid
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from softsensor.errors import SoftSensorError
+from softsensor.formats.atomic import replacing
+from softsensor.formats.config.schema import Config
+from softsensor.formats.storage.codec import pack, unpack
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.records import Decision, LabResult
+from softsensor.service.state.store import Store, open_sensor
+
+PATIENCE = 30.0
+FOLDER = "commands"
+
+
+@dataclass(frozen=True)
+class Command:
+    kind: Literal[
+        "retrain", "promote", "rollback", "freeze", "unfreeze",
+        "accept", "withdraw", "import", "off", "on",
+    ]  # fmt: skip
+    version: int | None = None
+    sampled: float | None = None
+    tag: str | None = None
+    labs: tuple[LabResult, ...] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    done: bool
+    text: str
+
+
+def describe(decision: Decision) -> str:
+    outcome = decision.outcome.replace("_", " ")
+    serving = f"Model {decision.champion} is" if decision.champion else "No model is"
+    return f"{outcome.capitalize()}: {decision.reason}. {serving} in service."
+
+
+def apply(sensor: Engine, action: Command) -> str:
+    """Returns what to tell the user."""
+    match action.kind, action.sampled, action.tag:
+        case "retrain", _, _:
+            sensor.retrain_soon()
+            return (
+                "A retraining is requested; `softsensor models CONFIG list` will show its outcome."
+            )
+        case "promote", _, _:
+            return describe(sensor.promote(action.version))
+        case "rollback", _, _:
+            return describe(sensor.rollback())
+        case "freeze", _, _:
+            sensor.freeze(True)
+            return "Frozen: no promotions, and no learning from lab results."
+        case "unfreeze", _, _:
+            sensor.freeze(False)
+            return "No longer frozen."
+        case "accept", float(sampled), _:
+            sensor.accept_lab(sampled)
+            return "The lab result is accepted."
+        case "withdraw", float(sampled), _:
+            sensor.withdraw_lab(sampled)
+            return "The lab result is withdrawn."
+        case "import", _, _:
+            before = set(sensor.lab_entries)
+            sensor.add_labs(action.labs)
+            changed = len(set(sensor.lab_entries) - before)
+            return (
+                f"Read {len(action.labs)} lab results, and entered or changed {changed}. Any that "
+                "are later than the sensor's latest row wait for it."
+            )
+        case "off" | "on", _, str(tag):
+            sensor.switch_tag(tag, action.kind == "on")
+            return f"{tag} is {'back in' if action.kind == 'on' else 'out of'} use."
+    raise SoftSensorError(f"`{action.kind}` was not told which tag or lab result it is for")
+
+
+def command(config: Config, name: str, action: Command) -> str:
+    """Have the running scorer apply a command, or apply it to the store if none runs."""
+    store = Store(config.state, name)
+    if not store.path.exists():
+        raise store.missing()
+    if not store.claim(timeout=0):
+        return _ask(config.state / FOLDER / f"{name}.{uuid.uuid4().hex}.request", action)
+    try:
+        sensor = open_sensor(config, name)
+        text = apply(sensor, action)
+        store.save(sensor.checkpoint())
+        return text
+    finally:
+        store.release()
+
+
+def _ask(request: Path, action: Command) -> str:
+    request.parent.mkdir(exist_ok=True)
+    reply, deadline = request.with_suffix(".answer"), time.monotonic() + PATIENCE
+    with replacing(request) as file:
+        file.write(pack(action))
+    try:
+        while time.monotonic() < deadline and not reply.exists():
+            time.sleep(0.05)
+    finally:
+        taken = not _remove(request)
+    if not reply.exists():
+        raise SoftSensorError(
+            "the scorer took the command, but cannot store it until Kafka answers; check later"
+            if taken
+            else "the scorer is not answering, so nothing was changed; try again once it is ready"
+        )
+    answer = unpack(reply.read_bytes(), Answer)
+    reply.unlink()
+    if not answer.done:
+        raise SoftSensorError(answer.text)
+    return answer.text
+
+
+def _remove(path: Path) -> bool:
+    """Whoever removes a request decides it: the scorer to apply it, or the user to drop it."""
+    try:
+        path.unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def take_requests(state: Path, sensors: Collection[str]) -> Iterator[tuple[str, Command, Path]]:
+    """The scorer's side: each command for its sensors, with where to put the answer."""
+    for path in (state / FOLDER).glob("*.*.*"):
+        name = path.name.rsplit(".", 2)[0]
+        if name not in sensors:
+            continue
+        reply = path.with_suffix(".answer")
+        try:
+            if time.time() - path.stat().st_mtime > 2 * PATIENCE:
+                _remove(path)  # nobody waits for it any more
+            elif path.suffix == ".request":
+                data = path.read_bytes()
+                if _remove(path):
+                    yield name, unpack(data, Command), reply
+        except FileNotFoundError:
+            continue
+        except SoftSensorError as error:
+            answer(reply, Answer(False, f"the command {error}"))
+
+
+def answer(reply: Path, word: Answer) -> None:
+    with replacing(reply) as file:
+        file.write(pack(word))

@@ -1,0 +1,1 @@
+"""`softsensor check`: a configuration, tried against the plant before it is served."""

@@ -1,0 +1,216 @@
+"""What a sample of live messages says about a sensor's configuration."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from softsensor.arrays import Floats, Rows
+from softsensor.durations import format_duration
+from softsensor.formats.config.schema import SensorConfig
+from softsensor.formats.exports.plant_data import PlantData
+from softsensor.formats.messages.decode import LabDecoder, ReadingDecoder, Refusal
+from softsensor.formats.messages.payloads import Record, Rejected, Rejection, load
+from softsensor.formats.messages.presets import PRESETS, MessageFormat
+from softsensor.formats.times import format_time
+from softsensor.formats.wording import nearest
+from softsensor.sensor.alignment.merger import COLUMN, STAMP, TIME, VALUE
+from softsensor.sensor.settings import SensorSettings
+
+Samples = dict[str, list[Record]]
+"""By topic:partition."""
+
+HOUR = 3600.0
+SHIFTS = np.arange(-26 * 4, 26 * 4 + 1) * 900.0
+"""Every difference that two time zones can have."""
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    PROBLEM = "problem"
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    text: str
+
+
+def _of(samples: Samples, topics: Collection[str]) -> list[Record]:
+    own = (records for source, records in samples.items() if source.rpartition(":")[0] in topics)
+    return [record for records in own for record in records]
+
+
+def diagnose_readings(
+    sensor: SensorConfig,
+    settings: SensorSettings,
+    history: PlantData | None,
+    samples: Samples,
+    now: float,
+) -> Iterator[Finding]:
+    """`settings` are the sensor's, with its inputs filled in."""
+    topics, tags = " or ".join(sensor.topics.readings), settings.columns
+    records = _of(samples, sensor.topics.readings)
+    if not records:
+        yield Finding(Level.PROBLEM, f"no message has come on {topics}")
+        return
+    decoder = ReadingDecoder(sensor.format, tags, sensor.timezone)
+    table, refusals = decoder.decode(records, now)
+    seen = decoder.tag_names(records)
+    if seen.isdisjoint(tags) and (other := _fitting_preset(sensor, tags, records, now)):
+        text = f"the messages on {topics} have another shape; they read with `format: {other}`"
+        yield Finding(Level.PROBLEM, text)
+        return
+    yield from _refused(refusals, len(records), topics, nothing_read=not len(table))
+    if seen or not refusals:
+        for tag in tags:
+            if tag not in seen:
+                advice = _advice(tag, seen - set(tags))
+                text = f"the tag {tag!r} is in none of {len(records):,} messages; {advice}"
+                yield Finding(Level.PROBLEM, text)
+    if not len(table):
+        return
+    naive = bool((table[:, TIME] < 0).mean() > 0.5)
+    table[:, TIME] = np.abs(table[:, TIME])
+    count = len(np.unique(table[:, COLUMN]))
+    yield Finding(Level.OK, f"{count} of its {len(tags)} tags arrive on {topics}")
+    yield from _values(table, tags, history)
+    yield from _times(table, naive, history, now)
+
+
+def _fitting_preset(
+    sensor: SensorConfig, tags: tuple[str, ...], records: list[Record], now: float
+) -> str | None:
+    """The preset that reads the most of these messages, if it does better than the format set."""
+    some = records[-200:]
+
+    def merit(shape: MessageFormat) -> tuple[int, int]:
+        wanted = ReadingDecoder(shape, tags).decode(some, now)[0]
+        names = sorted(ReadingDecoder(shape, ()).tag_names(some))
+        return len(wanted), len(ReadingDecoder(shape, names).decode(some, now)[0])
+
+    merits = {name: merit(MessageFormat.model_validate(name)) for name in PRESETS}
+    best = max(merits, key=merits.__getitem__)
+    return best if merits[best] > merit(sensor.format) else None
+
+
+def _refused(
+    refusals: list[Refusal], total: int, topics: str, *, nothing_read: bool
+) -> Iterator[Finding]:
+    details = {refusal.reason: refusal.detail for refusal in refusals}
+    for reason, count in Counter(refusal.reason for refusal in refusals).most_common():
+        grave = nothing_read or count > total / 10 or reason is Rejection.QUALITY_CODES
+        yield Finding(
+            Level.PROBLEM if grave else Level.WARNING,
+            f"{count:,} of {total:,} messages on {topics} are rejected as {reason}: "
+            f"{details[reason]}",
+        )
+
+
+def _advice(name: str, others: Iterable[str]) -> str:
+    others = sorted(others)
+    if longer := [other for other in others if other.endswith(name)]:
+        prefix = min(longer, key=len).removesuffix(name)
+        return f"did you mean {prefix + name!r}? The format's `prefix` can take off {prefix!r}"
+    return nearest(name, others) if others else "no other name is in them either"
+
+
+def _values(table: Floats, tags: tuple[str, ...], history: PlantData | None) -> Iterator[Finding]:
+    for column in np.unique(table[:, COLUMN]).astype(int):
+        values = _finite(table[table[:, COLUMN] == column, VALUE])
+        past = _finite(history.rows.values[:, column]) if history else np.empty(0)
+        if not len(values):
+            text = "a bad status or no number; check the format's `value` and `quality_codes`"
+            yield Finding(Level.PROBLEM, f"every reading of {tags[column]!r} has {text}")
+        elif len(past):
+            (low, high), live = np.quantile(past, [0.001, 0.999]), np.median(values)
+            if not 2 * low - high <= live <= 2 * high - low:
+                yield Finding(
+                    Level.WARNING,
+                    f"{tags[column]!r} reads about {live:.4g}, but {low:.4g} to {high:.4g} in the "
+                    "history; is it in other units?",
+                )
+
+
+def _finite(values: Floats) -> Floats:
+    finite: Floats = values[np.isfinite(values)]
+    return finite
+
+
+def _times(table: Floats, naive: bool, history: PlantData | None, now: float) -> Iterator[Finding]:
+    shift = _shift(table, history.rows) if history else None
+    if history and history.zoned == naive:
+        which, other = ("readings", "history") if naive else ("history", "readings")
+        text = f"times in the {which} have no zone, but those in the {other} do; set `timezone`"
+        if shift is not None:
+            hours = (0 - shift if naive else shift) / HOUR
+            text += f". Where the two overlap, the local times are UTC{hours:+g}"
+        yield Finding(Level.PROBLEM, text)
+    elif shift:
+        way = "later" if shift > 0 else "earlier"
+        yield Finding(
+            Level.PROBLEM,
+            f"the history has the same values as the topic, but {abs(shift) / HOUR:g} h {way}; "
+            "check `timezone`",
+        )
+    elif shift is not None:
+        yield Finding(Level.OK, "the history and the topic agree where they overlap")
+    elif naive:
+        text = "the readings' times have no zone, so neither will the estimates'; set `timezone`"
+        yield Finding(Level.WARNING, text)
+    latest = table[table[:, TIME].argmax()]
+    steps = np.diff(np.unique(table[:, TIME]))
+    if not naive and now - latest[TIME] > max(HOUR / 2, 3 * np.median(steps) if len(steps) else 0):
+        stamped, sent = format_time(round(latest[TIME])), format_duration(now - latest[STAMP])
+        text = f"the latest reading is of {stamped}, and reached Kafka {sent} ago"
+        yield Finding(Level.WARNING, text)
+
+
+def _shift(table: Floats, history: Rows) -> float | None:
+    """How much later the history has the topic's values, if they clearly match at some shift."""
+    times = table[:, TIME]
+    near = (times > history.times[0] + SHIFTS[0]) & (times < history.times[-1] + SHIFTS[-1])
+    table, misfits = table[near & np.isfinite(table[:, VALUE])], []
+    for column in np.unique(table[:, COLUMN]).astype(int)[:50]:
+        own, past = table[table[:, COLUMN] == column], history.values[:, column]
+        own, good = own[:: len(own) // 500 + 1], np.isfinite(past)
+        if good.any() and (spread := past[good].std()) > 0:
+            shifted = own[:, TIME] + SHIFTS[:, None]
+            then = np.interp(shifted, history.times[good], past[good], left=np.nan, right=np.nan)
+            misfits.append(np.minimum(np.abs(then - own[:, VALUE]) / spread, 1))
+    misfit = np.hstack(misfits) if misfits else np.empty((len(SHIFTS), 0))
+    matched = (~np.isnan(misfit)).sum(axis=1)
+    if not (enough := matched >= 50).any():
+        return None
+    means = np.nansum(misfit[enough], axis=1) / matched[enough]
+    clear = means.min() < min(0.1, np.median(means) / 3)
+    return float(SHIFTS[enough][means.argmin()]) if clear else None
+
+
+def diagnose_labs(
+    sensor: SensorConfig, history: PlantData | None, samples: Samples, now: float
+) -> Iterator[Finding]:
+    own = [topic for topic in sensor.topics.labs if topic not in sensor.topics.readings]
+    topics, records, target = " or ".join(own), _of(samples, own), sensor.target
+    if not records:
+        yield Finding(Level.WARNING, f"no lab result has come on {topics} yet")
+        return
+    results, refusals = LabDecoder([target], sensor.timezone).decode(records, now)
+    yield from _refused(refusals, len(records), topics, nothing_read=not results)
+    if labs := results.get(target):
+        yield Finding(Level.OK, f"{len(labs):,} lab results of {target!r} were read from {topics}")
+        if history and history.zoned == (labs[-1][0].sampled < 0):
+            text = "only one of the history and the lab results has a time zone; set `timezone`"
+            yield Finding(Level.PROBLEM, text)
+    elif len(refusals) < len(records):
+        names: set[str] = set()
+        for record in records:
+            with suppress(Rejected):
+                names.update(message if type(message := load(record.value)) is dict else ())
+        others = sorted(names - {"time", "reported"})
+        advice = nearest(target, others) if others else "they hold nothing but times"
+        yield Finding(Level.PROBLEM, f"no message on {topics} has {target!r}; {advice}")
