@@ -7,7 +7,6 @@ when it ends it leaves neither a process nor a file.
 
 import ctypes
 import json
-import logging
 import os
 import shutil
 import socket
@@ -17,18 +16,18 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import click
 import psutil
 
-from softsensor.cluster.session import LOOPBACK, NICENESS, silence_ray
+from softsensor.cluster.compat import start_node
+from softsensor.cluster.session import NICENESS
 from softsensor.errors import SoftSensorError
 from softsensor.signals import stop_on_signals
 
+LOOPBACK = "127.0.0.1"
 LOG_FILES = 100
-OBJECT_STORE_BYTES = 256 * 2**20  # what does not fit goes to the node's folder
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -54,10 +53,10 @@ def main(
 
     def run() -> None:
         try:
-            node = _start(home, address, host, port, cpus)
-            click.echo(json.dumps({"address": node.gcs_address}))
+            node = start_node(home, address, _own_ip(address, host, port), port, cpus)
+            click.echo(json.dumps({"address": node.address}))
             while not (dead := node.dead_processes()):
-                prune(Path(node.get_logs_dir_path()))
+                prune(node.logs)
                 time.sleep(1)
             failures.append(f"Ray's {dead[0][0]} process has ended")
         except Exception as error:
@@ -83,7 +82,8 @@ def _await_owner(stop: threading.Event) -> None:
     stop.set()
 
 
-def _start(folder: Path, address: str | None, host: str | None, port: int, cpus: int | None) -> Any:
+def _own_ip(address: str | None, host: str | None, port: int) -> str:
+    """Where this node will listen. A head's port must be free there."""
     ip = _facing(address) if address else LOOPBACK
     if host:
         ip = _resolve(host)
@@ -92,42 +92,7 @@ def _start(folder: Path, address: str | None, host: str | None, port: int, cpus:
             socket.create_server((ip, port)).close()
         except OSError as error:
             raise SoftSensorError(f"Ray cannot listen on {ip}:{port}: {error}") from error
-
-    silence_ray()
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-    from ray.exceptions import AuthenticationError
-
-    class QuietNode(Node):
-        def start_api_server(self, **_: Any) -> None:
-            """Nothing. Even with no dashboard, that is the process which contacts the outside."""
-
-    logging.getLogger("ray").setLevel(logging.ERROR)
-    settings = RayParams(
-        gcs_address=address,
-        gcs_server_port=None if address else port,
-        node_ip_address=ip,
-        num_cpus=cpus,
-        num_gpus=0,
-        resources={"TPU": 0},  # looking for one asks a metadata service
-        object_store_memory=OBJECT_STORE_BYTES,
-        include_dashboard=False,
-        include_log_monitor=False,  # type: ignore[arg-type]
-        no_monitor=True,
-        temp_dir=str(folder),
-        # Ray's own names for these overrun the length of a socket's path.
-        plasma_store_socket_name=str(folder / "store"),
-        raylet_socket_name=str(folder / "raylet"),
-    )
-    try:
-        ensure_token_if_auth_enabled(create_token_if_missing=False)
-        return QuietNode(settings, head=not address, shutdown_at_exit=False, spawn_reaper=True)
-    except AuthenticationError as error:
-        raise SoftSensorError(
-            "Ray's token is missing or wrong; set RAY_AUTH_TOKEN to the same secret for the head, "
-            "each worker and softsensor"
-        ) from error
+    return ip
 
 
 def _facing(address: str) -> str:

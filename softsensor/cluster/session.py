@@ -5,7 +5,6 @@ and with a token of its own. For an address it joins that cluster, and takes non
 """
 
 import json
-import logging
 import os
 import secrets
 import shutil
@@ -15,44 +14,19 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from typing import Any
 
+from softsensor.cluster.compat import start_driver
 from softsensor.errors import SoftSensorError
 
-LOOPBACK = "127.0.0.1"
 LOCAL_EVALUATORS = 8
+MAX_EVALUATORS = 64
 START_SECONDS = 120
 NICENESS = 5
 """Scoring gets three times Ray's share of a core. Much more starves Ray on a busy machine."""
-
-_ENVIRONMENT = {
-    # Despite its name, this acts on Linux too: Ray never probes the network for its own address.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_ROTATION_MAX_BYTES": str(2**20),
-    "RAY_ROTATION_BACKUP_COUNT": "1",
-    # Nothing reads these records, and they would grow in the head's memory.
-    "RAY_enable_metrics_collection": "0",
-    "RAY_task_events_report_interval_ms": "0",
-    "RAY_event_stats": "0",
-    "RAY_worker_niceness": "0",  # a private node lowers its own priority as a whole
-    # Evaluators reuse their kernel matrices' memory. Fresh pages are slow, more so side by side.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
-}
-
-
-def silence_ray() -> None:
-    """Import Ray so that it keeps to itself, in this process and in those that it starts."""
-    os.environ.update(_ENVIRONMENT)
-    from ray._private import ray_constants
-
-    ray_constants.ENABLE_RAY_CLUSTER = False  # in case it had been imported before
 
 
 def wait_for(stream: Any, seconds: float, give_up: Callable[[], bool]) -> bool:
@@ -136,18 +110,9 @@ def attach(entrance: Entrance) -> Iterator[None]:
     before = os.environ.copy()
     os.environ.update(entrance.secrets)
     try:
-        silence_ray()
+        start_driver(entrance.address, entrance.folder)
         import ray
-        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-        AuthenticationTokenLoader.instance().reset_cache()
-        with chdir(entrance.folder):  # Ray would let workers import from the user's folder
-            ray.init(
-                entrance.address,
-                _temp_dir=entrance.folder,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-            )
         try:
             yield
         finally:
