@@ -5,7 +5,6 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest import mock
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -54,16 +53,17 @@ def measure(quick: bool) -> Iterator[Line]:
     rows, repeats = (400, 1) if quick else (5000, 3)
     x, y = task_a(rows, np.random.default_rng(0))
 
-    with open_workers("local") as workers, threadpool_limits(1, "blas"):
+    def search(pool) -> tuple[float, Stopwatch]:
+        watch, start = Stopwatch(pool), time.perf_counter()
+        AquilaKELM(feature_weights=False, random_state=0, workers=watch).fit(x, y)
+        return time.perf_counter() - start, watch
 
-        def search(evaluators: int) -> tuple[float, Stopwatch]:
-            watch, start = Stopwatch(workers), time.perf_counter()
-            with mock.patch("softsensor.cluster.pool.MAX_EVALUATORS", evaluators):
-                AquilaKELM(feature_weights=False, random_state=0, workers=watch).fit(x, y)
-            return time.perf_counter() - start, watch
+    with open_workers("local", most=2) as workers, threadpool_limits(1, "blas"):
+        from softsensor.cluster.pool import EvaluatorPool  # imports Ray, which is now silenced
 
-        search(2)  # starts the actors
-        runs = [(search(1), search(2)) for _ in range(repeats)]
+        single = EvaluatorPool(most=1)
+        # The first round starts the actors.
+        _, *runs = [(search(single), search(workers)) for _ in range(1 + repeats)]
         with workers.share(abs) as evaluate:
             empty = []
             for _ in range(20 * repeats):

@@ -12,15 +12,15 @@ import ray
 from ray.exceptions import ActorUnschedulableError, OutOfMemoryError, RayActorError, RayTaskError
 from threadpoolctl import threadpool_limits
 
+from softsensor.cluster.session import MAX_EVALUATORS
 from softsensor.errors import SoftSensorError
 from softsensor.search.workers import Result, Task
 
-MAX_EVALUATORS = 64
 Place = tuple[int, str]
 """A core's number on its node, and the node's id."""
 
 
-def places() -> list[Place]:
+def places(most: int = MAX_EVALUATORS) -> list[Place]:
     """The cluster's cores: each node's first, then each node's second, and so on."""
     cores = [
         (core, node["NodeID"])
@@ -30,7 +30,7 @@ def places() -> list[Place]:
     ]
     if not cores:
         raise SoftSensorError("the Ray cluster has no node with a CPU; start a worker")
-    return sorted(cores)[:MAX_EVALUATORS]
+    return sorted(cores)[:most]
 
 
 def start_actor(kind: type, place: Place) -> Any:
@@ -58,16 +58,17 @@ class Evaluator:
 class EvaluatorPool:
     """`Workers` on Ray: an actor for each core, started when needed and replaced if it dies."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = MAX_EVALUATORS) -> None:
+        self._most = most
         self._actors: dict[Place, Any] = {}
-        self._places = places()
+        self._places = places(most)
         self._keys = itertools.count()
 
     @contextmanager
     def share(
         self, objective: Callable[[Task], Result]
     ) -> Iterator[Callable[[Sequence[Task]], list[Result]]]:
-        self._places = places()
+        self._places = places(self._most)
         key, holders = next(self._keys), set[Any]()
         try:
             yield partial(self._map, key, ray.put(objective), holders)
@@ -101,7 +102,7 @@ class EvaluatorPool:
                         "and this version of softsensor"
                     ) from error
                 ray.kill(self._actors.pop(place))
-                self._places = places()
+                self._places = places(self._most)
                 waiting.append(index)
             except RayTaskError as error:
                 raise error.cause from error

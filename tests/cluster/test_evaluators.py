@@ -126,6 +126,13 @@ class TestLocal:
             evaluate([0])
 
 
+def test_no_more_evaluators_work_than_were_asked_for():
+    with open_workers("local", most=1) as workers, workers.share(lambda _: os.getpid()) as evaluate:
+        assert len(set(evaluate(range(8)))) == 1
+    with pytest.raises(ValueError, match="at least 1"), open_workers("local", most=0):
+        pass
+
+
 def test_three_nodes_share_the_work_and_outlast_one_of_them(in_process, monkeypatch):
     monkeypatch.setenv("RAY_health_check_period_ms", "500")  # the head notices a death sooner
     with ray_cluster(3) as cluster, open_workers(cluster.address) as workers:
