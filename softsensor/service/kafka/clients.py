@@ -1,18 +1,18 @@
 """Kafka clients. Each gets the user's options, and none of them is ever logged."""
 
-import logging
 import threading
 from concurrent.futures import Future
 from contextlib import closing
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError, NodeNotReadyError, UnknownBrokerIdError
-from kafka.net.compat import KafkaNetClient
+from kafka.errors import KafkaError
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import Kafka
 from softsensor.formats.wording import nearest
+from softsensor.service.kafka.compat import Admin, Connections, complaint
+from softsensor.service.kafka.compat import close_producer as close_producer
 
 PATIENCE_MS = 8000
 """How long to try to reach the brokers at the start."""
@@ -44,50 +44,6 @@ _OURS = {
     "key_deserializer": None,
     "value_deserializer": None,
 }
-
-
-class _Admin(KafkaAdminClient):  # type: ignore[misc]
-    # Its connections use this option, but its constructor does not know it.
-    DEFAULT_CONFIG = KafkaAdminClient.DEFAULT_CONFIG | {"ssl_ciphers": None}
-
-
-class _Connections(KafkaNetClient):  # type: ignore[misc]
-    """Takes a leader that is not among the listed brokers as one that is not ready yet.
-
-    Metadata can say that while a broker restarts. kafka-python raises, and then its producer
-    spins and its consumer never fetches from that broker again.
-    """
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        manager, connect = self._manager, self._manager.get_connection
-
-        def get_connection(node: int | str, *arguments: Any, **named: Any) -> Any:
-            try:
-                return connect(node, *arguments, **named)
-            except UnknownBrokerIdError:
-                manager.update_backoff(node)
-                manager.cluster.request_update()
-                raise NodeNotReadyError(node) from None
-
-        manager.get_connection = get_connection
-
-
-class _LastComplaint(logging.Handler):
-    """kafka-python logs each retry, logs its options in debug, and raises only "timed out"."""
-
-    text = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Bootstrap connection to"):
-            self.text = str(record.args[1] if isinstance(record.args, tuple) else "")
-
-
-_complaint = _LastComplaint()
-_logger = logging.getLogger("kafka")
-_logger.setLevel(logging.WARNING)
-_logger.addHandler(_complaint)
-_logger.propagate = False
 
 
 def group_id(sensor: str) -> str:
@@ -127,25 +83,15 @@ def open_producer(kafka: Kafka) -> KafkaProducer:
     return _open(KafkaProducer, kafka, _PRODUCER)
 
 
-def close_producer(producer: KafkaProducer) -> None:
-    """Without waiting long for a broker that is down."""
-    try:
-        producer.close(timeout=0.5)
-    except KafkaTimeoutError:
-        # close() raises before it gets to these.
-        producer._sender.force_close()
-        producer._closed = True
-
-
 def open_admin(kafka: Kafka) -> KafkaAdminClient:
-    return _open(_Admin, kafka, {"request_timeout_ms": 5000})
+    return _open(Admin, kafka, {"request_timeout_ms": 5000})
 
 
 def _open(kind: Any, kafka: Kafka, tuning: dict[str, Any]) -> Any:
     options: dict[str, Any] = _COMMON | tuning | _options(kafka.client) | _OURS
-    options["kafka_client"] = _Connections
+    options["kafka_client"] = Connections
     options = {key: value for key, value in options.items() if key in kind.DEFAULT_CONFIG}
-    _complaint.text, client = "", Future[Any]()
+    complaint.text, client = "", Future[Any]()
 
     def connect() -> None:
         try:
@@ -158,9 +104,7 @@ def _open(kind: Any, kafka: Kafka, tuning: dict[str, Any]) -> Any:
     try:
         return client.result(options["bootstrap_timeout_ms"] / 1000 + 1)
     except (KafkaError, OSError, ValueError, RuntimeError) as error:
-        cause = (_complaint.text or str(error) or "no answer").removeprefix(
-            "KafkaConnectionError: "
-        )
+        cause = (complaint.text or str(error) or "no answer").removeprefix("KafkaConnectionError: ")
         raise SoftSensorError(
             f"cannot reach Kafka at {', '.join(kafka.brokers)} ({cause}); "
             "check that it is running, and check `kafka.brokers` and `kafka.client`"
