@@ -4,29 +4,23 @@ The scoring loop hands over a frozen record, and each scrape turns the latest on
 the server's thread. Whatever is not known is left out.
 """
 
-import socket
-import threading
 import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from http import HTTPStatus
 from itertools import accumulate
 from math import inf, isfinite
-from socketserver import ThreadingTCPServer
-from urllib.parse import urlsplit
 
-from prometheus_client import CollectorRegistry, Metric, MetricsHandler
+from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.records import Outcome, Quality, Reason, Status
+from softsensor.service.http import Server
 
-STALLED_AFTER = 60.0
-"""Seconds without a word from the scoring loop, after which it counts as hung."""
 LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, inf)
 
 
@@ -192,36 +186,29 @@ class _Latencies:
     seconds: float = 0.0
 
 
-class _Server(ThreadingTCPServer):
-    """Not http.server's class, which asks DNS for its own name."""
-
-    allow_reuse_address = True
-    daemon_threads = True
-
-    def __init__(self, address: str, handler: type[MetricsHandler]) -> None:
-        parts = urlsplit(f"//{address}")
-        if not parts.hostname or parts.port is None:
-            raise ValueError("it is not written as host:port")
-        self.address_family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
-        super().__init__((parts.hostname, parts.port), handler)
-
-
 class Metrics(Collector):
-    """Serves the latest `Health` at `address`, written as host:port. Port 0 takes a free one."""
+    """Serves the latest `Health` at `address`, written as host:port. Port 0 takes a free one.
 
-    def __init__(self, address: str) -> None:
+    After `stalled_after` seconds without a word from the scoring loop, it counts as hung.
+    """
+
+    def __init__(self, address: str, stalled_after: float = 60.0) -> None:
+        self._stalled_after = stalled_after
         self._health = Health({}, broker_up=False, ray_up=False, ready=False)
         self._published = inf  # starting up may take long, and is not a hang
         self._latencies: defaultdict[str, _Latencies] = defaultdict(_Latencies)
+        probes = {
+            "/healthz": lambda: self.alive,
+            "/readyz": lambda: self.alive and self._health.ready,
+        }
         try:
-            self._server = _Server(address, self._handler())
+            self._server = Server(address, self, probes)
         except (OSError, ValueError) as error:
             raise SoftSensorError(
                 f"Cannot serve metrics on {address}: {error}. Set `metrics` to a free port on this "
                 "machine; each scorer needs its own."
             ) from error
         self.port: int = self._server.server_address[1]
-        threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
 
     def publish(self, health: Health) -> None:
         """Called by the scoring loop about once a second, which also shows that it is alive."""
@@ -234,12 +221,11 @@ class Metrics(Collector):
         latencies.seconds += seconds * count
 
     def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()
 
     @property
     def alive(self) -> bool:
-        return time.monotonic() - self._published < STALLED_AFTER
+        return time.monotonic() - self._published < self._stalled_after
 
     def collect(self) -> Iterator[Metric]:
         health, alive = self._health, self.alive
@@ -261,31 +247,3 @@ class Metrics(Collector):
             buckets = list(zip(bounds, accumulate(latencies.counts), strict=True))
             histogram.add_metric([name], buckets, latencies.seconds)
         yield histogram
-
-    def _handler(self) -> type[MetricsHandler]:
-        probes = {
-            "/healthz": lambda: self.alive,
-            "/readyz": lambda: self.alive and self._health.ready,
-        }
-
-        class Handler(MetricsHandler):
-            registry = CollectorRegistry()
-            timeout = 10
-
-            def do_GET(self) -> None:
-                path = self.path.partition("?")[0]
-                if path in ("/", "/metrics"):
-                    super().do_GET()
-                elif path in probes:
-                    self.answer(HTTPStatus.OK if probes[path]() else HTTPStatus.SERVICE_UNAVAILABLE)
-                else:
-                    self.answer(HTTPStatus.NOT_FOUND)
-
-            def answer(self, status: HTTPStatus) -> None:
-                self.send_response(status)
-                self.send_header("Content-Type", "text/plain")
-                self.end_headers()
-                self.wfile.write(f"{status.phrase}\n".encode())
-
-        Handler.registry.register(self)
-        return Handler

@@ -1,14 +1,18 @@
 import math
+import socket
 import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
+from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.records import Quality
-from softsensor.service import metrics as module
+from softsensor.service.http import Server
 from softsensor.service.metrics import Metrics
 from tests.health import STATUS, get, health
 from tests.programs import need
@@ -104,7 +108,7 @@ def test_latency_counts_every_row_of_a_batch(metrics):
     assert found["latency_seconds_sum"] == pytest.approx(1000.072)
 
 
-def test_probes_follow_the_loop(metrics, monkeypatch):
+def test_probes_follow_the_loop(metrics):
     assert probes(metrics) == (200, 503)
     metrics.publish(replace(health(), ready=False))
     assert probes(metrics) == (200, 503)
@@ -112,11 +116,49 @@ def test_probes_follow_the_loop(metrics, monkeypatch):
     assert probes(metrics) == (200, 200)
     assert get(metrics.port, "/other")[0] == 404
 
-    monkeypatch.setattr(module, "STALLED_AFTER", 0)
-    assert probes(metrics) == (503, 503)
-    found = scrape(metrics)
+
+def test_a_loop_that_has_stalled_is_down_but_one_that_is_starting_is_not():
+    with closing(Metrics("127.0.0.1:0", stalled_after=0)) as metrics:
+        assert probes(metrics) == (200, 503)
+        metrics.publish(health())
+        assert probes(metrics) == (503, 503)
+        found = scrape(metrics)
     assert (found["up"], found["estimates_total", "good"]) == (0, 10)
     assert "estimate" not in found
+
+
+def test_a_silent_client_delays_nobody_and_is_dropped(metrics):
+    with socket.create_connection(("127.0.0.1", metrics.port)) as silent:
+        assert probes(metrics) == (200, 503)
+        silent.setblocking(False)
+        with pytest.raises(BlockingIOError):  # it is still being waited for
+            silent.recv(1)
+    with (
+        closing(Server("127.0.0.1:0", metrics, {}, patience=0.05)) as server,
+        socket.create_connection(server.server_address, timeout=5) as silent,
+    ):
+        assert silent.recv(1) == b""
+
+
+def test_it_serves_on_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with closing(Metrics("[::1]:0")) as metrics, closing(HTTPConnection("::1", metrics.port)) as to:
+        to.request("GET", "/healthz")
+        assert to.getresponse().read() == b"OK\n"
+
+
+def test_it_looks_up_no_name():
+    script = """
+import os, sys
+from softsensor.service.metrics import Metrics
+from tests.health import get
+sys.addaudithook(lambda event, _: event.startswith("socket.gethostby") and os._exit(1))
+assert get(Metrics("127.0.0.1:0").port, "/metrics")[0] == 200
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
 
 
 def test_a_taken_port_is_named_and_a_closed_one_is_free_at_once():
