@@ -141,6 +141,7 @@ def test_named_inputs_come_in_the_order_asked_for(tmp_path, form):
         ("utf-16", ["化验时间", "风温", "顶压", "流量", "硅"]),
         ("utf-8", ["time", "temp °C", "Öl", "µS", "Si"]),
         ("latin-1", ["time", "temp °C", "p", "flow", "Si"]),
+        ("latin-1", ["Zeit", "Größe", "p", "flow", "Si"]),
         ("latin-1", ["Zeit", "Kühlwasser", "Füllstand", "Débit m³/h", "Si"]),
     ],
 )
@@ -148,6 +149,12 @@ def test_names_survive_their_encoding(tmp_path, encoding, names):
     table = TABLE.set_axis(names, axis=1)
     path = save(tmp_path, table.to_csv(index=False).encode(encoding))
     assert_reads_as(read(path, target=names[-1]), table)
+
+
+@pytest.mark.parametrize("name", ["风温", "硅", "t℃"])
+def test_one_short_name_that_stands_on_many_lines_is_decoded(tmp_path, name):
+    table = TABLE.rename(columns={"temp": name})
+    assert_reads_as(read(save(tmp_path, as_long(table).to_csv(index=False).encode("gbk"))), table)
 
 
 def test_a_name_that_first_comes_far_into_the_file_is_decoded(tmp_path):

@@ -112,6 +112,7 @@ def _encoding(data: bytes, source: Source) -> str:
     sample = data[:100_000]
     if b"\0" not in data[:1000]:  # UTF-16 is told by its zeros
         # Only foreign words tell the others apart, and the first may come far into the file.
+        # Each is shown once: among numbers, or repeated, they make chardet mix up GBK and Latin-1.
         first = max(int(np.argmax(np.frombuffer(data, np.uint8) > 127)) - 20, 0)
         sample = b" ".join(dict.fromkeys(_FOREIGN_WORD.findall(data, first, first + 100_000)))
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
