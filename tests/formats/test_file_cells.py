@@ -4,6 +4,8 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from softsensor.errors import SoftSensorError
@@ -185,7 +187,7 @@ def test_one_of_several_sheets_must_be_chosen(tmp_path):
     assert_reads_as(read(path, {"sheet": "Process", "labs": {"sheet": "Lab"}}, path), plant())
 
 
-def test_limits(tmp_path, monkeypatch):
+def test_limits(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
         file.truncate(tables.MAX_BYTES + 1)
     with pytest.raises(SoftSensorError, match="over 4 GB"):
@@ -195,10 +197,16 @@ def test_limits(tmp_path, monkeypatch):
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(5, 502))).add_prefix("t")
     with pytest.raises(SoftSensorError, match="501 tags; list at most 500"):
         read(save(tmp_path, wide), target="t0")
-    plant().to_parquet(tmp_path / "plant.parquet")
-    monkeypatch.setattr(cells, "MAX_CELLS", 400)
-    for path in (tmp_path / "plant.parquet", save(tmp_path, CLEAN)):
-        with pytest.raises(SoftSensorError, match="are too many"):
+
+
+def test_too_many_cells_are_refused_though_the_file_is_small(tmp_path):
+    columns = 1000
+    rows = cells.MAX_CELLS // columns + 1
+    blank = pa.table({f"t{number}": pa.nulls(rows) for number in range(columns)})
+    pyarrow.parquet.write_table(blank, tmp_path / "plant.parquet")
+    text = "1," * (columns - 1) + "1\n" * rows
+    for path in (tmp_path / "plant.parquet", save(tmp_path, text)):
+        with pytest.raises(SoftSensorError, match="500,001 rows of 1,000 columns are too many"):
             read(path)
 
 
