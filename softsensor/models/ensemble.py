@@ -17,6 +17,8 @@ from softsensor.search.nsde import NSDE
 from softsensor.search.pareto import front_numbers
 from softsensor.search.workers import Workers
 
+MEMBERS = 5
+ACCURACY_SHARE = 0.7
 _LAYERS = 16
 _INPUT_COST = 2.0  # in held-out rows' worth of squared error, as in Akaike's criterion
 _LOG_SCALE = (-4.0, 2.5)
@@ -47,12 +49,12 @@ def evolve(
     rng: np.random.Generator,
     workers: Workers,
     *,
-    hidden: int = 32,
-    members: int = 5,
-    population: int = 30,
-    generations: int = 50,
-    activation: str = "sigmoid",
-    accuracy_share: float = 0.7,
+    hidden: int,
+    population: int,
+    generations: int,
+    activation: str,
+    members: int = MEMBERS,
+    accuracy_share: float = ACCURACY_SHARE,
 ) -> Ensemble:
     """Fit candidates on x, (n, inputs), and y, (n,), both standardised. Score them on the rest."""
     inputs = x.shape[1]
@@ -86,7 +88,7 @@ def evolve(
     )
 
 
-def member_weights(errors: Floats, accuracy_share: float = 0.7) -> Floats:
+def member_weights(errors: Floats, accuracy_share: float = ACCURACY_SHARE) -> Floats:
     """Weights that sum to 1, from the members' errors on rows they have not seen, (members, n).
 
     Each is `accuracy_share` of the member's share of 1/MSE, plus the rest of its share of

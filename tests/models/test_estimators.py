@@ -1,3 +1,4 @@
+import doctest
 import pickle
 import re
 import subprocess
@@ -10,15 +11,18 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 from sklearn.base import clone
+from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from benchmarks.tasks import task_a, task_b
 from softsensor import ELM, KELM, AquilaKELM, NSDEEnsemble
 from softsensor.models.metrics import rmse
 from softsensor.models.static import holdout
+from softsensor.models.static.kelm_search import tune_kelm
 from softsensor.search.workers import InProcess
 
 TUNED = [AquilaKELM(random_state=0), NSDEEnsemble(generations=10, random_state=0)]
+SEARCH = {"population": 15, "iterations": 25, "feature_weights": True}
 
 
 @parametrize_with_checks([KELM(), ELM(), AquilaKELM(), NSDEEnsemble()])
@@ -68,17 +72,32 @@ class Remote:
             yield lambda tasks: evaluate(tasks[::-1])[::-1]
 
 
-@pytest.mark.parametrize("model", TUNED, ids=repr)
-def test_a_seed_gives_one_model_whatever_the_workers(model, monkeypatch):
-    # Small limits, so that sampling and every kind of task are exercised.
-    monkeypatch.setattr("softsensor.models.static.kelm_search._SAMPLE", 200)
-    monkeypatch.setattr("softsensor.models.static.feature_weights._BLOCK", 200)
-    monkeypatch.setattr("softsensor.models.ensemble._TASK_VALUES", 100_000)
-    x, y = task_a(500, np.random.default_rng(0))
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    # The ensemble's table is so long that each generation is cut into six tasks.
+    [(TUNED[0], 200), (TUNED[1], 4200)],
+    ids=repr,
+)
+def test_a_seed_gives_one_model_whatever_the_workers(model, rows):
+    x, y = task_a(rows, np.random.default_rng(0))
     first, *others = (
         clone(clone(model).set_params(workers=workers)).fit(x, y).predict(x)
         for workers in (InProcess(1), InProcess(5), Remote())
     )
+    for other in others:
+        np.testing.assert_array_equal(other, first)
+
+
+def test_so_it_does_when_aquila_takes_a_sample_and_the_likelihood_is_cut_into_blocks():
+    x, y = map(scale, task_a(500, np.random.default_rng(0)))
+
+    def estimates(workers):
+        rng = np.random.default_rng(0)
+        split = holdout.hold_out(500, 0, 0.25, False, rng)
+        tuned = tune_kelm(x, y, split, rng, workers, **SEARCH, sample_rows=200, block_rows=200)
+        return tuned.model.predict(x * tuned.best.weights)
+
+    first, *others = map(estimates, (InProcess(1), InProcess(5), Remote()))
     for other in others:
         np.testing.assert_array_equal(other, first)
 
@@ -155,13 +174,21 @@ def test_fitted_and_held_out_rows_never_overlap(count, given, series):
     assert len(set(split.rows)) == min(count, holdout.SEARCH_ROWS)
 
 
-def test_a_large_table_is_tuned_on_a_sample_and_fitted_whole(monkeypatch):
-    monkeypatch.setattr(holdout, "SEARCH_ROWS", 200)
+def test_a_large_table_is_tuned_on_a_sample_and_fitted_whole():
     rng = np.random.default_rng(0)
-    model = AquilaKELM(random_state=0).fit(*task_a(1000, rng))
-    fresh, truth = task_a(1000, rng)
-    assert len(model.model_.centres) == 1000
-    assert rmse(truth, model.predict(fresh)) < model.cv_rmse_
+    x, y = map(scale, task_a(2000, rng))
+    split = holdout.hold_out(1000, 0, 0.25, False, rng, most=200)
+    assert len(split.rows) == 200
+    tuned = tune_kelm(x[:1000], y[:1000], split, rng, InProcess(), **SEARCH)
+    assert len(tuned.model.centres) == 1000
+    assert rmse(y[1000:], tuned.model.predict(x[1000:] * tuned.best.weights)) < tuned.error
+
+
+@pytest.mark.parametrize("kind", [KELM, ELM, AquilaKELM, NSDEEnsemble])
+def test_each_docstring_s_example_runs(kind):
+    [example] = doctest.DocTestFinder(recurse=False).find(kind)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 def test_imports_load_only_what_is_used():

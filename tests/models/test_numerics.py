@@ -1,5 +1,7 @@
 """Each solver against NumPy, SciPy or scikit-learn."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
@@ -19,8 +21,8 @@ from softsensor.models.ensemble import evolve, member_weights
 from softsensor.models.kernels import rbf
 from softsensor.models.likelihood import evidence
 from softsensor.models.metrics import rmse
-from softsensor.models.static import kelm
 from softsensor.models.static.feature_weights import _BlockLikelihood
+from softsensor.models.static.kelm import fit_kelm
 from softsensor.models.static.kelm_search import Candidate, _CrossValidation
 from softsensor.models.static.ridge_path import LOG_C, RidgePath
 from softsensor.search.workers import InProcess
@@ -81,16 +83,22 @@ def test_kelm_is_kernel_ridge_on_centred_data(name, peer):
     np.testing.assert_allclose(ours, expected, atol=1e-6)
 
 
-def test_low_rank_kelm_is_nystroem_and_is_chosen_for_many_rows(monkeypatch):
-    monkeypatch.setattr(kelm, "EXACT_ROWS", 299)
-    monkeypatch.setattr(kelm, "AUTOMATIC_RANK", 80)
-    monkeypatch.setattr(kelm, "_STRIP", 32)
-    ours = KELM(C=50, gamma=0.1).fit(X, TWO)
-    assert len(ours.model_.centres) == 80
-    features = Nystroem(gamma=0.1, n_components=80).fit(ours.model_.centres + X.mean(axis=0))
-    ridge = Ridge(0.02, fit_intercept=False).fit(features.transform(X), TWO - TWO.mean(axis=0))
-    expected = ridge.predict(features.transform(FRESH)) + TWO.mean(axis=0)
-    np.testing.assert_allclose(ours.predict(FRESH), expected, atol=1e-7)
+def test_a_kernel_built_in_strips_is_the_whole_one():
+    x, y = task_a(1100, np.random.default_rng(2))
+    expected = KernelRidge(alpha=0.02, kernel="rbf", gamma=0.1).fit(x, y - y.mean()).predict(x)
+    np.testing.assert_allclose(KELM(50, 0.1).fit(x, y).predict(x), expected + y.mean(), atol=1e-7)
+
+
+def test_low_rank_kelm_is_nystroem_and_is_chosen_for_many_rows():
+    x, y = task_a(4400, np.random.default_rng(2))  # more than a strip for each task
+    two = np.column_stack([y, 95 + x[:, 0]])
+    ours = fit_kelm(x, two, 50, 0.1, "rbf", None, InProcess(), exact_rows=4399, automatic_rank=80)
+    assert len(ours.centres) == 80
+    features = Nystroem(gamma=0.1, n_components=80).fit(ours.centres + x.mean(axis=0))
+    ridge = Ridge(0.02, fit_intercept=False).fit(features.transform(x), two - two.mean(axis=0))
+    expected = ridge.predict(features.transform(x)) + two.mean(axis=0)
+    np.testing.assert_allclose(ours.predict(x), expected, atol=1e-7)
+    np.testing.assert_allclose(KELM(50, 0.1, rank=80).fit(x, two).predict(x), expected, atol=1e-7)
 
 
 def test_low_rank_kelm_holds_up_at_a_huge_c():
@@ -129,17 +137,14 @@ def test_the_ridge_path_finds_what_direct_solves_find(log_gamma):
     assert direct[path.argmin()] <= 1.01 * direct.min()
 
 
-def test_direct_solves_carry_the_path_on_when_lanczos_runs_out(monkeypatch):
+def test_direct_solves_carry_the_path_on_when_lanczos_runs_out():
     path = RidgePath(X, Y - Y.mean(), FRESH, TRUTH - Y.mean())
-    full = path(-6.0)
-    monkeypatch.setattr("softsensor.models.static.ridge_path._CHECKS", (5,))
-    assert path(-6.0).min() == pytest.approx(full.min(), rel=0.03)
+    assert replace(path, checks=(5,))(-6.0).min() == pytest.approx(path(-6.0).min(), rel=0.03)
 
 
 @pytest.mark.parametrize("rows", [300, 100])
-def test_k_fold_error_from_one_factorisation_equals_refitting(rows, monkeypatch):
-    monkeypatch.setattr("softsensor.models.static.kelm_search._FOLD_ROWS", rows)
-    error, model = _CrossValidation(X, Y)(Candidate(100.0, 0.1, np.ones(10)))
+def test_k_fold_error_from_one_factorisation_equals_refitting(rows):
+    error, model = _CrossValidation(X, Y, fold_rows=rows)(Candidate(100.0, 0.1, np.ones(10)))
     peer = KernelRidge(alpha=0.01, kernel="rbf", gamma=0.1)
     y = Y - Y.mean()
     folds = PredefinedSplit(np.append(np.full(300 - rows, -1), np.arange(rows) * 5 // rows))
@@ -162,7 +167,8 @@ def test_the_likelihood_and_its_gradient():
 @pytest.mark.parametrize("activation", ["sigmoid", "relu"])
 def test_the_front_shows_the_members_true_held_out_errors(activation):
     rng = np.random.default_rng(0)
-    found = evolve(X, Y, FRESH, TRUTH, rng, InProcess(), generations=9, activation=activation)
+    sizes = {"hidden": 32, "population": 30, "generations": 9}
+    found = evolve(X, Y, FRESH, TRUTH, rng, InProcess(), activation=activation, **sizes)
     members = [fit_network(layer, X, Y, c) for layer, c in zip(found.layers, found.c, strict=True)]
     errors = np.array([rmse(TRUTH, member.predict(FRESH)) ** 2 for member in members])
     assert len(found.chosen)

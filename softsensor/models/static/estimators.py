@@ -1,5 +1,9 @@
-"""The models as scikit-learn estimators. Only this module imports scikit-learn."""
+"""The models as scikit-learn estimators. Only this module imports scikit-learn.
 
+Each is a dataclass, so its constructor only stores. Comparing and printing are scikit-learn's.
+"""
+
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -12,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from softsensor.arrays import Floats
 from softsensor.models.elm import fit_network, random_layer
-from softsensor.models.ensemble import evolve
+from softsensor.models.ensemble import ACCURACY_SHARE, MEMBERS, evolve
 from softsensor.models.static.holdout import Holdout, hold_out, is_series
 from softsensor.models.static.kelm import fit_kelm
 from softsensor.models.static.kelm_search import tune_kelm
@@ -49,20 +53,21 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
 
 
+@dataclass(eq=False, repr=False)
 class KELM(MultiOutputMixin, _Regressor):  # type: ignore[misc]
-    """Kernel extreme learning machine: (K + I/C) β = y, on centred inputs and targets.
+    """Kernel extreme learning machine, for a smooth fit when you know C and γ.
 
-    `kernel` is `rbf`, `matern32`, `matern52`, `linear`, or a sum such as `rbf+linear`. `rank` is
-    the most rows to keep as centres: by default all of up to 10,000, and 4,000 of more.
+    It solves (K + I/C) β = y, on centred inputs and targets (Huang et al., 2012,
+    doi:10.1109/TSMCB.2011.2168604).
+
+    >>> KELM(C=100).fit([[0], [1], [2]], [0, 1, 4]).predict([[2]]).round(1)
+    array([4.])
     """
 
-    def __init__(
-        self, C: float = 1.0, gamma: float = 1.0, kernel: str = "rbf", rank: int | None = None
-    ) -> None:
-        self.C = C
-        self.gamma = gamma
-        self.kernel = kernel
-        self.rank = rank
+    C: float = 1.0  # a larger one follows the data more closely
+    gamma: float = 1.0  # in exp(-γ‖a - b‖²)
+    kernel: str = "rbf"  # or matern32, matern52, linear, or a sum such as rbf+linear
+    rank: int | None = None  # the most centres. None is all of up to 10,000 rows, and 4,000 of more
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit X, (n, inputs), to y, (n,) or (n, targets)."""
@@ -74,23 +79,21 @@ class KELM(MultiOutputMixin, _Regressor):  # type: ignore[misc]
         return self
 
 
+@dataclass(eq=False, repr=False)
 class ELM(MultiOutputMixin, _Regressor):  # type: ignore[misc]
-    """Extreme learning machine: a random hidden layer, and output weights by ridge regression.
+    """Extreme learning machine, for a quick fit to many rows of standardised inputs.
 
-    `activation` is `sigmoid`, `tanh`, `relu` or `leaky_relu`. Inputs should be standardised.
+    A random hidden layer, with output weights by ridge regression (Huang et al., 2006,
+    doi:10.1016/j.neucom.2005.12.126).
+
+    >>> ELM(C=1e4, random_state=0).fit([[-1], [0], [1]], [1, 0, 1]).predict([[1]]).round(1)
+    array([1.])
     """
 
-    def __init__(
-        self,
-        hidden: int = 32,
-        activation: str = "sigmoid",
-        C: float = 1.0,
-        random_state: Seed = None,
-    ) -> None:
-        self.hidden = hidden
-        self.activation = activation
-        self.C = C
-        self.random_state = random_state
+    hidden: int = 32  # nodes
+    activation: str = "sigmoid"  # or tanh, relu, leaky_relu
+    C: float = 1.0  # the inverse of the ridge
+    random_state: Seed = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit X, (n, inputs), to y, (n,) or (n, targets)."""
@@ -153,30 +156,27 @@ class _Tuned(_Regressor):
         return type(self)(**self.get_params(deep=False))
 
 
+@dataclass(eq=False, repr=False)
 class AquilaKELM(_Tuned):
-    """An RBF KELM whose C and γ are found by the Aquila Optimizer, with a weight for each input.
+    """An RBF KELM that tunes itself, for an accurate fit with no settings to choose.
 
-    After `fit`: `C_`, `gamma_` and `feature_weights_`, which apply to standardised inputs;
-    `history_`, the best held-out RMSE after each generation; and `cv_rmse_`.
+    The Aquila Optimizer (Abualigah et al., 2021) finds C and γ. After `fit`: `C_`, `gamma_` and
+    `feature_weights_`, which apply to standardised inputs; `history_`, the best held-out RMSE
+    after each generation; and `cv_rmse_`.
+
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (100, 2))
+    >>> AquilaKELM(random_state=0).fit(X, np.sin(3 * X[:, 0])).feature_weights_.round(1)
+    array([1.4, 0. ])
     """
 
-    _held_out_share = 0.25
+    population: int = 15
+    iterations: int = 25
+    feature_weights: bool = True  # whether each input gets a length scale of its own
+    time_series: bool | None = None  # None judges by the rows
+    random_state: Seed = None
+    workers: Workers | None = None  # None is this process's threads
 
-    def __init__(
-        self,
-        population: int = 15,
-        iterations: int = 25,
-        feature_weights: bool = True,
-        time_series: bool | None = None,
-        random_state: Seed = None,
-        workers: Workers | None = None,
-    ) -> None:
-        self.population = population
-        self.iterations = iterations
-        self.feature_weights = feature_weights
-        self.time_series = time_series
-        self.random_state = random_state
-        self.workers = workers
+    _held_out_share = 0.25
 
     def _tune(
         self, x: Floats, y: Floats, split: Holdout, rng: np.random.Generator, workers: Workers
@@ -196,37 +196,31 @@ class AquilaKELM(_Tuned):
         return self.model_.predict(x * self.feature_weights_)
 
 
+@dataclass(eq=False, repr=False)
 class NSDEEnsemble(_Tuned):
-    """ELMs evolved by NSDE to be accurate and unlike each other, and averaged.
+    """An average of ELMs that tunes itself, for a model whose size does not grow with the rows.
 
-    After `fit`: `members_`; their `weights_`; `pareto_front_`, (n, 2), held-out MSE and diversity
-    in the target's units squared; and `chosen_`, the members' positions in the front.
+    NSDE (Iorio and Li, 2004) evolves them to be accurate and unlike each other. After `fit`:
+    `members_`; their `weights_`; `pareto_front_`, (n, 2), held-out MSE and diversity in the
+    target's units squared; and `chosen_`, the members' positions in the front.
+
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (100, 2))
+    >>> NSDEEnsemble(random_state=0).fit(X, X[:, 0] ** 2).predict([[0.7, 0]]).round(1)
+    array([0.5])
     """
+
+    hidden: int = 32  # nodes in each member
+    members: int = MEMBERS
+    population: int = 30
+    generations: int = 50
+    activation: str = "sigmoid"
+    accuracy_share: float = ACCURACY_SHARE  # of a member's weight; the rest is for diversity
+    time_series: bool | None = None  # None judges by the rows
+    random_state: Seed = None
+    workers: Workers | None = None  # None is this process's threads
 
     # Choosing among so many candidates needs nearly as many rows as fitting one does.
     _held_out_share = 0.45
-
-    def __init__(
-        self,
-        hidden: int = 32,
-        members: int = 5,
-        population: int = 30,
-        generations: int = 50,
-        activation: str = "sigmoid",
-        accuracy_share: float = 0.7,
-        time_series: bool | None = None,
-        random_state: Seed = None,
-        workers: Workers | None = None,
-    ) -> None:
-        self.hidden = hidden
-        self.members = members
-        self.population = population
-        self.generations = generations
-        self.activation = activation
-        self.accuracy_share = accuracy_share
-        self.time_series = time_series
-        self.random_state = random_state
-        self.workers = workers
 
     def _tune(
         self, x: Floats, y: Floats, split: Holdout, rng: np.random.Generator, workers: Workers

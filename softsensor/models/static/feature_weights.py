@@ -10,19 +10,21 @@ from softsensor.models.kernels import rbf
 from softsensor.models.likelihood import distance_gradient, evidence
 from softsensor.search.workers import Workers
 
-_BLOCK = 1_200  # rows. Much smaller blocks miss an input's faint curvature
+BLOCK_ROWS = 1_200  # much smaller blocks miss an input's faint curvature
 _PRIOR_SPREAD = 3.0  # of the log γs about their mean
 _LOG_GAMMA, _LOG_C, _LOG_NOISE = (-20.0, 10.0), (-8.0, 20.0), (-25.0, 2.0)  # natural logarithms
 
 
-def refine_weights(x: Floats, y: Floats, gamma: float, workers: Workers) -> tuple[Floats, float]:
+def refine_weights(
+    x: Floats, y: Floats, gamma: float, workers: Workers, block_rows: int
+) -> tuple[Floats, float]:
     """Each input's own γ, and C, starting from a common γ. Both x and y are standardised.
 
     Over many rows, the likelihood is summed over blocks of them. That costs a fraction of the
     whole one, has nearly the same optimum, and makes even tasks.
     """
     inputs = x.shape[1]
-    blocks = 1 if len(y) <= _BLOCK else 2 * -(-len(y) // (2 * _BLOCK))
+    blocks = 1 if len(y) <= block_rows else 2 * -(-len(y) // (2 * block_rows))
     bounds = [_LOG_GAMMA] * inputs + [_LOG_C, _LOG_NOISE]
     # An input that starts with a tiny γ acts as linear, and the gradient never leads it back.
     start = np.log([max(gamma, 0.3 / inputs)] * inputs + [30.0, 0.03])

@@ -20,7 +20,12 @@ class Holdout:
 
 
 def hold_out(
-    count: int, given: int, share: float, series: bool, rng: np.random.Generator
+    count: int,
+    given: int,
+    share: float,
+    series: bool,
+    rng: np.random.Generator,
+    most: int = SEARCH_ROWS,
 ) -> Holdout:
     """Hold out the last `given` rows, and as many more as make up that share of them all.
 
@@ -32,12 +37,12 @@ def hold_out(
     held = max(given, round(share * count), 1)
     gap = count // 50 if series and held > given else 0
     parts = np.split(order, [count - held - gap, count - held])
-    if count > SEARCH_ROWS:
+    if count > most:
         # A small part is kept whole, however large the other is.
         quotas = (
-            max(SEARCH_ROWS - held, round((1 - share) * SEARCH_ROWS)),
+            max(most - held, round((1 - share) * most)),
             0,
-            max(SEARCH_ROWS - len(parts[0]), round(share * SEARCH_ROWS)),
+            max(most - len(parts[0]), round(share * most)),
         )
         parts = [
             p[np.sort(rng.permutation(len(p))[:n])] for p, n in zip(parts, quotas, strict=True)

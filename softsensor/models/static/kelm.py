@@ -12,8 +12,6 @@ from softsensor.models.kernels import kernel_matrix
 from softsensor.models.linalg import add_gram, cholesky_solve, ridge_factor, solve_lower
 from softsensor.search.workers import Workers
 
-EXACT_ROWS = 10_000  # the kernel matrix then takes 800 MB
-AUTOMATIC_RANK = 4_000
 _TASKS = 4  # each holds a matrix of rank² values
 _STRIP = 1_000  # rows of a kernel matrix built at once, which bounds temporary arrays
 
@@ -38,16 +36,24 @@ class KernelModel:
 
 
 def fit_kelm(
-    x: Floats, y: Floats, c: float, gamma: float, kernel: str, rank: int | None, workers: Workers
+    x: Floats,
+    y: Floats,
+    c: float,
+    gamma: float,
+    kernel: str,
+    rank: int | None,
+    workers: Workers,
+    exact_rows: int = 10_000,  # the kernel matrix then takes 800 MB
+    automatic_rank: int = 4_000,
 ) -> KernelModel:
     """Fit x, (n, inputs), to y, (n,) or (n, targets). All targets share one factorisation.
 
     With more rows than `rank`, only that many serve as centres, though all are fitted. None
-    solves exactly up to EXACT_ROWS rows, and takes AUTOMATIC_RANK centres beyond.
+    solves exactly up to `exact_rows` rows, and takes `automatic_rank` centres beyond.
     """
     origin, level = x.mean(axis=0), np.asarray(y.mean(axis=0))
     x, y = x - origin, y - level
-    rank = rank or (len(x) if len(x) <= EXACT_ROWS else AUTOMATIC_RANK)
+    rank = rank or (len(x) if len(x) <= exact_rows else automatic_rank)
     # Drawn at random, since every kth row could fall in step with a daily cycle.
     chosen = np.sort(np.random.default_rng(0).permutation(len(x))[:rank])
     centres = x[chosen]

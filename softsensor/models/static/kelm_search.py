@@ -9,7 +9,7 @@ import numpy as np
 from softsensor.arrays import Floats, Ints
 from softsensor.models.kernels import rbf
 from softsensor.models.linalg import cholesky_solve, invert_factor, ridge_factor
-from softsensor.models.static.feature_weights import refine_weights
+from softsensor.models.static.feature_weights import BLOCK_ROWS, refine_weights
 from softsensor.models.static.holdout import Holdout
 from softsensor.models.static.kelm import KernelModel, fit_kelm
 from softsensor.models.static.ridge_path import LOG_C, LOG_C_STEP, RidgePath
@@ -19,8 +19,7 @@ from softsensor.search.workers import Workers
 _FIRST_BOX = np.array([[-5.0, -6.0], [10.0, 5.0]])  # log₂ C and log₂ γ: lower, upper
 _LOG_GAMMA = (-24.0, 14.0)
 _STRIDE = 2.0  # octaves between the γs that Aquila tries; refinement fills in
-_SAMPLE = 1_200  # fitted rows for Aquila
-_FOLDS, _FOLD_ROWS = 5, 2_000
+_FOLDS = 5
 _FEW_ROWS = 150  # with no more held out, their verdict is noisy, so there are more finalists
 
 
@@ -51,6 +50,8 @@ def tune_kelm(
     population: int,
     iterations: int,
     feature_weights: bool,
+    sample_rows: int = 1_200,  # the most that Aquila fits
+    block_rows: int = BLOCK_ROWS,
 ) -> TunedKELM:
     """Tune on x, (n, inputs), and y, (n,), both standardised. The model is fitted on all rows."""
     fitted, held_out = split.fitted, split.held_out
@@ -69,7 +70,7 @@ def tune_kelm(
             return surface.refine([1.0])
 
     # A sample shows the lie of the land. Only the last steps need all the rows.
-    sample, equal = rng.permutation(fitted)[:_SAMPLE], np.ones(x.shape[1])
+    sample, equal = rng.permutation(fitted)[:sample_rows], np.ones(x.shape[1])
     with surface_of(sample, equal) as surface:
         history = _fly(surface, rng, population, iterations)
         ranked = surface.refine([1.0, 0.5])
@@ -77,7 +78,8 @@ def tune_kelm(
         ranked = walk(ranked[0][1].gamma, equal)
     finalists = []
     if feature_weights and x.shape[1] > 1:
-        gammas, c = refine_weights(x[split.rows], y[split.rows], ranked[0][1].gamma, workers)
+        start = ranked[0][1].gamma
+        gammas, c = refine_weights(x[split.rows], y[split.rows], start, workers, block_rows)
         gamma, weights = float(gammas.mean()), np.sqrt(gammas / gammas.mean())
         finalists.append(Candidate(c, gamma, weights))
         ranked = sorted(ranked + walk(gamma, weights), key=lambda pair: pair[0])
@@ -168,12 +170,13 @@ class _CrossValidation:
 
     x: Floats
     y: Floats
+    fold_rows: int = 2_000  # the most that are left out in turn
 
     def __call__(self, candidate: Candidate) -> tuple[float, KernelModel]:
         z, level = self.x * candidate.weights, np.asarray(self.y.mean())
         factor = ridge_factor(rbf(z, z, candidate.gamma), 1 / candidate.c)
         beta = cholesky_solve(factor, self.y - level)
-        rows, squares = min(len(z), _FOLD_ROWS), 0.0
+        rows, squares = min(len(z), self.fold_rows), 0.0
         inverse = invert_factor(np.ascontiguousarray(factor[-rows:, -rows:]))
         for fold in np.array_split(np.arange(rows), min(_FOLDS, rows)):
             columns = np.tril(inverse[fold[0] :, fold[0] : fold[-1] + 1])

@@ -15,7 +15,6 @@ from softsensor.models.linalg import cholesky_solve, multiplier, ridge_factor
 
 LOG_C_STEP = 0.5
 LOG_C = np.arange(-15, 30 + LOG_C_STEP, LOG_C_STEP)
-_CHECKS = (24, 56, 88, 120, 160, 200, 256)  # steps after which to look at the errors
 _RESIDUAL = 0.05  # of the held-out error. With less left unsolved, a solution counts as exact
 # The error can rise with C and then fall again. So the path goes well past the best C so far, and
 # on few rows, where it is cheap, to the end.
@@ -32,6 +31,7 @@ class RidgePath:
     y: Floats  # (n,) centred
     x_val: Floats
     y_val: Floats
+    checks: tuple[int, ...] = (24, 56, 88, 120, 160, 200, 256)  # steps after which to see errors
 
     def __call__(self, log_gamma: float) -> Floats:
         kernel = rbf(self.x, self.x, 2.0**log_gamma)
@@ -56,7 +56,7 @@ class RidgePath:
     def _by_lanczos(self, kernel: Floats, cross: Floats) -> Floats:
         """The errors for as many of LOG_C as have converged."""
         rows, size = len(self.y), np.linalg.norm(self.y)
-        steps = min(_CHECKS[-1], rows)
+        steps = min(self.checks[-1], rows)
         basis, (diagonal, beside) = np.empty((steps + 1, rows)), np.empty((2, steps))
         basis[0] = self.y / (size or 1.0)
         projected, multiply = cross[:0], multiplier(kernel)
@@ -68,7 +68,7 @@ class RidgePath:
             v -= (known @ v) @ known
             diagonal[k - 1], beside[k - 1] = overlap[-1], np.sqrt(v @ v)
             spent = k == steps or beside[k - 1] < 1e-14 * rows
-            if spent or k in _CHECKS:
+            if spent or k in self.checks:
                 projected = np.concatenate([projected, known[len(projected) :] @ cross])
                 solutions = size * _shifted_solves(diagonal[:k], beside[:k])
                 errors = self._rmse(solutions @ projected)
