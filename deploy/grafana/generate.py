@@ -146,7 +146,7 @@ def fleet():
         sensors,
         listing(
             "Firing alerts",
-            "docs/guides/operations.md says what to do about each.",
+            "docs/reference/alerts.md says what to do about each.",
             {"Count": f"count by (alertname, severity, sensor, instance) ({firing})"
                       f" or ({nothing} unless on () {firing})"},
             height=7,

@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ or $labels.sensor $labels.instance "Every scorer" }} is down or hung'
-          runbook_url: docs/guides/operations.md#softsensordown
+          runbook_url: docs/reference/alerts.md#softsensordown
 
       - alert: SoftSensorBrokerDown
         expr: softsensor_broker_up == 0
@@ -17,7 +17,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.sensor }} cannot read from Kafka or write to it"
-          runbook_url: docs/guides/operations.md#softsensorbrokerdown
+          runbook_url: docs/reference/alerts.md#softsensorbrokerdown
 
       - alert: SoftSensorStreamSilent
         expr: softsensor_stream_silent == 1 unless softsensor_plant_running == 0
@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.sensor }} gets no readings"
-          runbook_url: docs/guides/operations.md#softsensorstreamsilent
+          runbook_url: docs/reference/alerts.md#softsensorstreamsilent
 
       # Still said, because without readings the sensor cannot see the plant start again.
       - alert: SoftSensorSilentInStop
@@ -34,7 +34,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.sensor }} gets no readings; the last ones showed the plant down"
-          runbook_url: docs/guides/operations.md#softsensorstreamsilent
+          runbook_url: docs/reference/alerts.md#softsensorsilentinstop
 
       # The lag's floor, so that bursts that are worked off don't count.
       - alert: SoftSensorLagGrowing
@@ -45,7 +45,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.sensor }} is falling further behind its topics"
-          runbook_url: docs/guides/operations.md#softsensorlaggrowing
+          runbook_url: docs/reference/alerts.md#softsensorlaggrowing
 
       - alert: SoftSensorMessagesRejected
         expr: increase(softsensor_rejected_messages_total[15m]) > 0
@@ -53,7 +53,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.sensor }} keeps rejecting messages: {{ $labels.reason }}"
-          runbook_url: docs/guides/operations.md#softsensormessagesrejected
+          runbook_url: docs/reference/alerts.md#softsensormessagesrejected
 
       # Not increase(): a gap is usually found at start-up, before the first scrape.
       - alert: SoftSensorMessagesLost
@@ -63,7 +63,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Kafka deleted messages before {{ $labels.sensor }} had read them"
-          runbook_url: docs/guides/operations.md#softsensormessageslost
+          runbook_url: docs/reference/alerts.md#softsensormessageslost
 
       - alert: SoftSensorRayDown
         expr: softsensor_ray_up == 0
@@ -71,7 +71,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.sensor }} cannot reach Ray, so it cannot retrain"
-          runbook_url: docs/guides/operations.md#softsensorraydown
+          runbook_url: docs/reference/alerts.md#softsensorraydown
 
   - name: softsensor-model
     rules:
@@ -89,7 +89,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.sensor }} gives no estimate, though the plant is running"
-          runbook_url: docs/guides/operations.md#softsensorbadquality
+          runbook_url: docs/reference/alerts.md#softsensorbadquality
 
       - alert: SoftSensorUncertain
         expr: softsensor_quality == 1 and softsensor:operating
@@ -97,7 +97,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.sensor }} has been uncertain for two hours"
-          runbook_url: docs/guides/operations.md#softsensorbadquality
+          runbook_url: docs/reference/alerts.md#softsensoruncertain
 
       - alert: SoftSensorErrorHigh
         expr: softsensor_error_rmse > 2 * softsensor_tolerance and softsensor:judged
@@ -105,7 +105,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The error of {{ $labels.sensor }} is over twice its tolerance"
-          runbook_url: docs/guides/operations.md#softsensorerrorhigh
+          runbook_url: docs/reference/alerts.md#softsensorerrorhigh
 
       - alert: SoftSensorNoBetterThanLastLab
         expr: softsensor_error_rmse >= softsensor_last_lab_rmse and softsensor:judged
@@ -113,7 +113,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.sensor }} is no better than holding the last lab value"
-          runbook_url: docs/guides/operations.md#softsensornobetterthanlastlab
+          runbook_url: docs/reference/alerts.md#softsensornobetterthanlastlab
 
       - alert: SoftSensorInputDrift
         expr: softsensor_drift_score >= 1 and ignoring (tag) softsensor:operating
@@ -121,7 +121,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.tag }}, an input of {{ $labels.sensor }}, has drifted"
-          runbook_url: docs/guides/operations.md#softsensorinputdrift
+          runbook_url: docs/reference/alerts.md#softsensorinputdrift
 
       - alert: SoftSensorResidualDrift
         expr: softsensor_residual_drift_score >= 1 and softsensor:operating
@@ -129,7 +129,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Lab results have moved away from the estimates of {{ $labels.sensor }}"
-          runbook_url: docs/guides/operations.md#softsensorresidualdrift
+          runbook_url: docs/reference/alerts.md#softsensorresidualdrift
 
       - alert: SoftSensorLabOverdue
         expr: softsensor_lab_overdue == 1 and softsensor:operating
@@ -137,7 +137,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Lab results for {{ $labels.sensor }} are overdue"
-          runbook_url: docs/guides/operations.md#softsensorlaboverdue
+          runbook_url: docs/reference/alerts.md#softsensorlaboverdue
 
       - alert: SoftSensorRetrainingFailing
         expr: softsensor_retrain_failing == 1 and softsensor:operating
@@ -145,7 +145,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The latest retraining of {{ $labels.sensor }} failed"
-          runbook_url: docs/guides/operations.md#softsensorretrainingfailing
+          runbook_url: docs/reference/alerts.md#softsensorretrainingfailing
 
       - alert: SoftSensorModelWaiting
         expr: softsensor_model_waiting_version and softsensor:operating
@@ -153,4 +153,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A better model of {{ $labels.sensor }} waits for approval"
-          runbook_url: docs/guides/operations.md#softsensormodelwaiting
+          runbook_url: docs/reference/alerts.md#softsensormodelwaiting

@@ -18,11 +18,11 @@ tests:
           - exp_labels: {severity: critical, job: softsensor, instance: gone}
             exp_annotations:
               summary: gone is down or hung
-              runbook_url: docs/guides/operations.md#softsensordown
+              runbook_url: docs/reference/alerts.md#softsensordown
           - exp_labels: {severity: critical, sensor: a, instance: hung}
             exp_annotations:
               summary: a is down or hung
-              runbook_url: docs/guides/operations.md#softsensordown
+              runbook_url: docs/reference/alerts.md#softsensordown
       - {alertname: SoftSensorDown, eval_time: 1m, exp_alerts: []}
       - {alertname: SoftSensorDown, eval_time: 20m, exp_alerts: []}
 
@@ -37,7 +37,7 @@ tests:
           - exp_labels: {severity: critical, job: softsensor}
             exp_annotations:
               summary: Every scorer is down or hung
-              runbook_url: docs/guides/operations.md#softsensordown
+              runbook_url: docs/reference/alerts.md#softsensordown
 
   - name: Kafka and Ray go away and come back
     interval: 1m
@@ -51,7 +51,7 @@ tests:
           - exp_labels: {severity: critical, sensor: a}
             exp_annotations:
               summary: a cannot read from Kafka or write to it
-              runbook_url: docs/guides/operations.md#softsensorbrokerdown
+              runbook_url: docs/reference/alerts.md#softsensorbrokerdown
       - {alertname: SoftSensorBrokerDown, eval_time: 1m, exp_alerts: []}
       - {alertname: SoftSensorBrokerDown, eval_time: 25m, exp_alerts: []}
       - alertname: SoftSensorRayDown
@@ -60,7 +60,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a}
             exp_annotations:
               summary: a cannot reach Ray, so it cannot retrain
-              runbook_url: docs/guides/operations.md#softsensorraydown
+              runbook_url: docs/reference/alerts.md#softsensorraydown
       - {alertname: SoftSensorRayDown, eval_time: 10m, exp_alerts: []}
       - {alertname: SoftSensorRayDown, eval_time: 25m, exp_alerts: []}
 
@@ -79,11 +79,11 @@ tests:
           - exp_labels: {severity: critical, sensor: a}
             exp_annotations:
               summary: a gets no readings
-              runbook_url: docs/guides/operations.md#softsensorstreamsilent
+              runbook_url: docs/reference/alerts.md#softsensorstreamsilent
           - exp_labels: {severity: critical, sensor: never_fed}
             exp_annotations:
               summary: never_fed gets no readings
-              runbook_url: docs/guides/operations.md#softsensorstreamsilent
+              runbook_url: docs/reference/alerts.md#softsensorstreamsilent
       - {alertname: SoftSensorStreamSilent, eval_time: 75m, exp_alerts: []}
       - alertname: SoftSensorSilentInStop
         eval_time: 70m
@@ -91,7 +91,7 @@ tests:
           - exp_labels: {severity: warning, sensor: stopped}
             exp_annotations:
               summary: stopped gets no readings; the last ones showed the plant down
-              runbook_url: docs/guides/operations.md#softsensorstreamsilent
+              runbook_url: docs/reference/alerts.md#softsensorsilentinstop
       - {alertname: SoftSensorSilentInStop, eval_time: 30m, exp_alerts: []}
       - {alertname: SoftSensorSilentInStop, eval_time: 75m, exp_alerts: []}
 
@@ -109,7 +109,7 @@ tests:
           - exp_labels: {severity: critical, sensor: a}
             exp_annotations:
               summary: a is falling further behind its topics
-              runbook_url: docs/guides/operations.md#softsensorlaggrowing
+              runbook_url: docs/reference/alerts.md#softsensorlaggrowing
       - {alertname: SoftSensorLagGrowing, eval_time: 10m, exp_alerts: []}
       - {alertname: SoftSensorLagGrowing, eval_time: 40m, exp_alerts: []}
 
@@ -125,7 +125,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a, reason: json}
             exp_annotations:
               summary: "a keeps rejecting messages: json"
-              runbook_url: docs/guides/operations.md#softsensormessagesrejected
+              runbook_url: docs/reference/alerts.md#softsensormessagesrejected
       - {alertname: SoftSensorMessagesRejected, eval_time: 80m, exp_alerts: []}
 
   - name: A gap found at start-up is reported for an hour
@@ -140,7 +140,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a}
             exp_annotations:
               summary: Kafka deleted messages before a had read them
-              runbook_url: docs/guides/operations.md#softsensormessageslost
+              runbook_url: docs/reference/alerts.md#softsensormessageslost
       - {alertname: SoftSensorMessagesLost, eval_time: 70m, exp_alerts: []}
 
   - name: Everything is wrong with a running plant's models, until minute 150
@@ -170,7 +170,7 @@ tests:
           - exp_labels: {severity: critical, sensor: a}
             exp_annotations:
               summary: a gives no estimate, though the plant is running
-              runbook_url: docs/guides/operations.md#softsensorbadquality
+              runbook_url: docs/reference/alerts.md#softsensorbadquality
       - {alertname: SoftSensorBadQuality, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorBadQuality, eval_time: 160m, exp_alerts: []}
       - alertname: SoftSensorUncertain
@@ -179,7 +179,7 @@ tests:
           - exp_labels: {severity: warning, sensor: b}
             exp_annotations:
               summary: b has been uncertain for two hours
-              runbook_url: docs/guides/operations.md#softsensorbadquality
+              runbook_url: docs/reference/alerts.md#softsensoruncertain
       - {alertname: SoftSensorUncertain, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorUncertain, eval_time: 160m, exp_alerts: []}
       - alertname: SoftSensorErrorHigh
@@ -188,7 +188,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a}
             exp_annotations:
               summary: The error of a is over twice its tolerance
-              runbook_url: docs/guides/operations.md#softsensorerrorhigh
+              runbook_url: docs/reference/alerts.md#softsensorerrorhigh
       - {alertname: SoftSensorErrorHigh, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorErrorHigh, eval_time: 160m, exp_alerts: []}
       - alertname: SoftSensorNoBetterThanLastLab
@@ -197,7 +197,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a}
             exp_annotations:
               summary: a is no better than holding the last lab value
-              runbook_url: docs/guides/operations.md#softsensornobetterthanlastlab
+              runbook_url: docs/reference/alerts.md#softsensornobetterthanlastlab
       - {alertname: SoftSensorNoBetterThanLastLab, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorNoBetterThanLastLab, eval_time: 160m, exp_alerts: []}
       - alertname: SoftSensorInputDrift
@@ -206,7 +206,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a, tag: wind}
             exp_annotations:
               summary: wind, an input of a, has drifted
-              runbook_url: docs/guides/operations.md#softsensorinputdrift
+              runbook_url: docs/reference/alerts.md#softsensorinputdrift
       - {alertname: SoftSensorInputDrift, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorInputDrift, eval_time: 160m, exp_alerts: []}
       - alertname: SoftSensorResidualDrift
@@ -215,7 +215,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a}
             exp_annotations:
               summary: Lab results have moved away from the estimates of a
-              runbook_url: docs/guides/operations.md#softsensorresidualdrift
+              runbook_url: docs/reference/alerts.md#softsensorresidualdrift
       - {alertname: SoftSensorResidualDrift, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorResidualDrift, eval_time: 160m, exp_alerts: []}
       - alertname: SoftSensorLabOverdue
@@ -224,7 +224,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a}
             exp_annotations:
               summary: Lab results for a are overdue
-              runbook_url: docs/guides/operations.md#softsensorlaboverdue
+              runbook_url: docs/reference/alerts.md#softsensorlaboverdue
       - {alertname: SoftSensorLabOverdue, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorLabOverdue, eval_time: 160m, exp_alerts: []}
       - alertname: SoftSensorRetrainingFailing
@@ -233,7 +233,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a}
             exp_annotations:
               summary: The latest retraining of a failed
-              runbook_url: docs/guides/operations.md#softsensorretrainingfailing
+              runbook_url: docs/reference/alerts.md#softsensorretrainingfailing
       - {alertname: SoftSensorRetrainingFailing, eval_time: 4m, exp_alerts: []}
       - {alertname: SoftSensorRetrainingFailing, eval_time: 160m, exp_alerts: []}
       - alertname: SoftSensorModelWaiting
@@ -242,7 +242,7 @@ tests:
           - exp_labels: {severity: warning, sensor: a}
             exp_annotations:
               summary: A better model of a waits for approval
-              runbook_url: docs/guides/operations.md#softsensormodelwaiting
+              runbook_url: docs/reference/alerts.md#softsensormodelwaiting
       - {alertname: SoftSensorModelWaiting, eval_time: 160m, exp_alerts: []}
 
   - name: With the same figures, a plant that is down on purpose raises nothing

@@ -23,7 +23,7 @@ from tests.programs import need
 GROUPS = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
 ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
-MANUAL = (ROOT / "docs/guides/operations.md").read_text()
+RUNBOOK = "docs/reference/alerts.md"
 
 
 # The classic format is kept, since every Grafana reads it.
@@ -48,11 +48,13 @@ def test_each_alert_has_a_firing_and_a_quiet_case():
     assert found == {(name, fires) for name in ALERTS for fires in (True, False)}
 
 
-def test_each_alert_links_to_a_heading():
-    headings = re.findall(r"^#+ (\w+)$", MANUAL, re.MULTILINE)
-    links = {rule["annotations"]["runbook_url"] for rule in ALERTS.values()}
-    assert links <= {f"docs/guides/operations.md#{heading.lower()}" for heading in headings}
-    assert set(re.findall(r"\bSoftSensor\w+", MANUAL)) == ALERTS.keys()
+def test_each_alert_links_to_its_own_heading_which_gives_its_severity():
+    page = (ROOT / RUNBOOK).read_text("utf-8")
+    severities = dict(re.findall(r"^### (\w+)\n\n\*\*(\w+)", page, re.MULTILINE))
+    for name, rule in ALERTS.items():
+        assert rule["annotations"]["runbook_url"] == f"{RUNBOOK}#{name.lower()}"
+        assert severities[name].lower() == rule["labels"]["severity"]
+    assert set(re.findall(r"\bSoftSensor\w+", page)) == ALERTS.keys()
 
 
 @pytest.mark.parametrize(
@@ -71,8 +73,8 @@ def test_queries_rules_and_the_manual_use_the_real_metric_names():
     expressions = " ".join(each["expr"] for each in QUERIES + RULES)
     used = {name.removesuffix("_bucket") for name in re.findall(r"softsensor_\w+", expressions)}
     assert used <= exported
-    table = MANUAL.partition("\n## Metrics")[2].partition("\n## ")[0]
-    cells = " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))
+    page = (ROOT / "docs/reference/metrics.md").read_text("utf-8")
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
     assert {f"softsensor_{name}" for name in re.findall(r"`(\w+)", cells)} == exported
 
 
