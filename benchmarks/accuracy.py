@@ -9,10 +9,9 @@ docs/evidence/accuracy.md says where they come from. Prints Markdown.
 import argparse
 import itertools
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,16 +19,18 @@ from threadpoolctl import threadpool_limits
 
 from softsensor.arrays import Rows
 from softsensor.durations import parse_duration
-from softsensor.models.dynamic.blend import Blend, Examples
-from softsensor.models.dynamic.data import TrainingData, count_seen
+from softsensor.models.dynamic.blend import Blend
+from softsensor.models.dynamic.data import Examples, TrainingData, count_seen
 from softsensor.models.dynamic.kernel_search import ITERATIONS, POPULATION, REACH, minimise
 from softsensor.models.dynamic.tuning import tune
 from softsensor.models.elm import random_layer
-from softsensor.offline.backtest import backtest
 from softsensor.offline.baselines import Samples, last_lab, pls
 from softsensor.search.workers import InProcess
+from softsensor.sensor import replay as replaying
+from softsensor.sensor.lifecycle.training import retrain, tuning_options
 from softsensor.sensor.records import LabResult
 from softsensor.sensor.settings import DEFAULT_WINDOW, SensorSettings
+from softsensor.sensor.starting import train_first, with_history
 
 CREDITS = """Data: the debutanizer and the sulfur unit are from Fortuna, Graziani, Rizzo and Xibilia
 (2007); the blast furnace from Yan, Kong and Li (Zhejiang University); the gas turbine from Kaya,
@@ -101,7 +102,11 @@ def replay(record: Record) -> dict[str, float]:
         LabResult(time, time + record.delay, value)
         for time, value in zip(times[record.given], record.truth[record.given], strict=True)
     ]
-    estimates = backtest(record.settings, record.rows, labs, record.start, InProcess()).estimates
+    first = int(times.searchsorted(record.start))
+    engine = with_history(record.settings, record.rows[:first], labs)
+    train_first(engine, InProcess())
+    events, _ = replaying.replay(engine, record.rows[first:], partial(retrain, workers=InProcess()))
+    estimates = events.estimates
     replayed, later = times >= record.start, samples.sampled >= record.start
     truth, measured = record.truth[replayed], record.measured[replayed]
     errors = estimates.estimate - truth
@@ -150,12 +155,12 @@ def parts(record: Record) -> dict[str, float]:
         record.held, sampled[:start], known[:start], values[:start], record.period, True
     )
 
-    def tuned_with(**settings):
+    def tuned_with(search=minimise, **settings):
         changed = SensorSettings(**{**dict(record.settings), **settings})
-        return tune(window, changed, 0, InProcess(), None)
+        return tune(window, tuning_options(changed), 0, InProcess(), None, search=search)
 
     def error(tuned, learning=True):
-        examples = Examples(sampled, known, tuned.dynamics.features(record.held, sampled), values)
+        examples = Examples(sampled, known, tuned.features.at(record.held, sampled), values)
         predictor, later = Blend(tuned, examples[first:start]), examples[start:]
         if not learning:
             return rmse(predictor.predict(later.sampled, later.x) - later.y)
@@ -181,8 +186,7 @@ def parts(record: Record) -> dict[str, float]:
         "one random ELM alone": error(replace(whole, kelms=[], ensemble=plain)),
     }
     for name, search in SEARCHES.items():
-        with patch("softsensor.models.dynamic.tuning.minimise", search):
-            tuned = tuned_with(model="kelm")
+        tuned = tuned_with(search, model="kelm")
         found[f"KELMs alone, {name}"] = error(tuned)
         found[f"fitness, {name}"] = tuned.convergence[-1]
     return found

@@ -14,14 +14,14 @@ import numpy as np
 
 from benchmarks.wandering_plant import GAINS, LAB_EVERY, TAGS, Plant, response, simulate
 from softsensor.arrays import Floats
-from softsensor.formats.storage.codec import pack, unpack
+from softsensor.models.comparison import rms
 from softsensor.search.workers import InProcess
 from softsensor.sensor.engine import Engine
-from softsensor.sensor.lifecycle.training import train_first
-from softsensor.sensor.monitoring.comparison import rms
+from softsensor.sensor.reconfigure import reconfigure
 from softsensor.sensor.records import BAD, SILENT, Estimates, LabResult, Quality, Status
 from softsensor.sensor.settings import SensorSettings
-from softsensor.sensor.state import Checkpoint
+from softsensor.sensor.starting import train_first, with_history
+from softsensor.sensor.state import Snapshot
 
 LIVE_ROWS = 6000
 FAULT_ROWS = 200
@@ -43,26 +43,26 @@ class Rig:
 
     plant: Plant
     history: int
-    stored: bytes
+    stored: Snapshot
 
     @classmethod
     def build(cls, plant: Plant, history: int, **settings: object) -> "Rig":
-        sensor = Engine(SensorSettings(target="purity", inputs=TAGS, **settings))
+        chosen = SensorSettings(target="purity", inputs=TAGS, **settings)
         known = [lab for lab in plant.labs() if lab.sampled < plant.times[history]]
-        sensor.load_history(plant.rows[:history], known)
+        sensor = with_history(chosen, plant.rows[:history], known)
         train_first(sensor, InProcess())
-        return cls(plant, history, pack(sensor.checkpoint()))
+        return cls(plant, history, sensor.snapshot())
 
     def start(self, **changes: object) -> tuple[Engine, Plant]:
         """A copy of the sensor, with any changed settings, and of the plant's remaining rows."""
-        stored = unpack(self.stored, Checkpoint)
-        sensor = Engine.restore(stored.state.settings.model_copy(update=changes), stored)
+        settings = self.stored.state.settings.model_copy(update=changes)
+        sensor = Engine(reconfigure(self.stored, settings))
         return sensor, Plant(*(array[self.history :].copy() for array in vars(self.plant).values()))
 
 
 def run(sensor: Engine, plant: Plant, rows: int, labs: list[LabResult] | None = None) -> Estimates:
     sensor.add_labs(plant.labs() if labs is None else labs)
-    return sensor.score(plant.rows[:rows])
+    return sensor.score(plant.rows[:rows]).estimates
 
 
 def watch(sensor: Engine, plant: Plant, rows: int) -> Iterator[Status]:

@@ -22,6 +22,7 @@ from softsensor.formats.config.schema import SensorConfig, load_config
 from softsensor.formats.messages.encode import lab_message, reading_messages
 from softsensor.formats.messages.presets import MessageFormat
 from softsensor.sensor.records import LabResult
+from softsensor.service.state.sqlite import Database
 from softsensor.service.state.startup import start
 from softsensor.service.state.store import Store
 
@@ -47,7 +48,7 @@ class Plant:
         table.insert(0, "time", pd.to_datetime(times[:past], unit="s", utc=True))
         table["quality"] = np.where(np.arange(past) % 12 == 0, y[:past], np.nan)
         table.to_csv(folder / "history.csv", index=False)
-        self.folder, self.store = folder, Store(folder, "first")
+        self.folder, self.store = folder, Store(Database(folder, "first"))
         self.settings = {"target": "quality", "inputs": TAGS, "lab_delay": "10s"}
         topics = {"readings": "unused", "estimates": "none"}
         config = SensorConfig(**self.settings, history=folder / "history.csv", topics=topics)
@@ -113,7 +114,7 @@ def scorer(plant: Plant, broker, name: str, sensors: int = 1, partitions: int = 
         broker.create_topic(topics["labs"])
         topics["estimates"] = f"{name}.estimates"
         configured[f"s{number}"] = plant.settings | settings | {"topics": topics}
-        shutil.copy(plant.store.path, folder / "state" / f"s{number}.sqlite")
+        shutil.copy(plant.store.database.path, folder / "state" / f"s{number}.sqlite")
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     config = folder / "softsensor.yaml"

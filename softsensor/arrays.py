@@ -24,6 +24,12 @@ class Rows:
     def __getitem__(self, part: slice) -> "Rows":
         return Rows(self.times[part], self.values[part])
 
+    def after(self, time: float | None) -> "Rows":
+        """The rows that are later than a time, and than every row before them."""
+        clock = np.maximum.accumulate(np.append(-np.inf if time is None else time, self.times))
+        later = self.times > clock[:-1]
+        return self if later.all() else Rows(self.times[later], self.values[later])
+
 
 def typical_gap(times: Floats) -> float | None:
     """The usual time from one row to the next, if there are two."""

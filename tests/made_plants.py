@@ -6,10 +6,11 @@ import numpy as np
 from scipy.signal import lfilter
 
 from softsensor.arrays import Rows
-from softsensor.models.dynamic.blend import Blend, Examples
-from softsensor.models.dynamic.data import TrainingData
+from softsensor.models.dynamic.blend import Blend
+from softsensor.models.dynamic.data import Examples, TrainingData
 from softsensor.models.dynamic.tuning import tune
 from softsensor.search.workers import InProcess
+from softsensor.sensor.lifecycle.training import tuning_options
 from softsensor.sensor.settings import SensorSettings
 
 START = 1.7e9
@@ -51,8 +52,10 @@ class Fitted:
         names = [f"tag{i}" for i in range(w.rows.values.shape[1])]
         settings = SensorSettings(**{"target": "y", "inputs": names, **(self.settings or {})})
         early = replace(w, sampled=w.sampled[first], known=w.known[first], values=w.values[first])
-        self.tuned = tune(early, settings, self.seed, self.workers or InProcess(), self.previous)
-        x = self.tuned.dynamics.features(w.rows, w.sampled)
+        self.tuned = tune(
+            early, tuning_options(settings), self.seed, self.workers or InProcess(), self.previous
+        )
+        x = self.tuned.features.at(w.rows, w.sampled)
         self.examples = Examples(w.sampled, w.known, x, w.values)
 
     def estimates(self):

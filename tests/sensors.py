@@ -1,7 +1,5 @@
 """Sensors on the simulated furnace, and a plain way to drive them."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -10,11 +8,13 @@ from softsensor.demo.furnace import TAGS, TARGET, blast_furnace
 from softsensor.formats.storage.codec import pack, unpack
 from softsensor.search.workers import InProcess
 from softsensor.sensor.engine import Engine
-from softsensor.sensor.history.rows import join_rows
-from softsensor.sensor.lifecycle.training import retrain, train_first
-from softsensor.sensor.records import Estimates, LabResult
+from softsensor.sensor.lifecycle.training import retrain
+from softsensor.sensor.reconfigure import reconfigure
+from softsensor.sensor.records import LabResult
+from softsensor.sensor.replay import replay
 from softsensor.sensor.settings import SensorSettings
-from softsensor.sensor.state import Checkpoint
+from softsensor.sensor.starting import train_first, with_history
+from softsensor.sensor.state import Snapshot
 
 
 def furnace_settings(**settings):
@@ -35,39 +35,28 @@ def furnace_events(rows, **options):
     return Rows(times, table[list(TAGS)].to_numpy(float)), labs
 
 
+def blank(settings, timed=True, **options):
+    return Engine(Snapshot.blank(settings, timed), **options)
+
+
 def trained(settings, rows, labs):
     """A sensor with its first model. Lab results that are not yet known wait in it."""
-    sensor = Engine(settings)
-    sensor.load_history(rows, labs)
+    sensor = with_history(settings, rows, labs)
     train_first(sensor, InProcess())
     return sensor
 
 
+def restarted(snapshot, settings=None, **options):
+    """A sensor that has been through the stored format, and is started with these settings."""
+    stored = unpack(pack(snapshot), Snapshot)
+    return Engine(reconfigure(stored, settings or stored.state.settings), **options)
+
+
+def train(request):
+    return retrain(request, InProcess())
+
+
 def play(sensor, rows):
-    """Score rows, retraining whenever it is due. Returns the estimates and the decisions."""
-    parts, decisions = [], []
-    while rows:
-        parts.append(sensor.score(rows, pause=True))
-        rows = rows[len(parts[-1]) :]
-        if request := sensor.request_retraining():
-            decisions.append(sensor.deliver(retrain(request, InProcess())))
-    return Estimates.join(parts), decisions
-
-
-def add_up(checkpoints):
-    """What a store makes of checkpoints, each of which goes through the stored format."""
-    rows, raw, labs, models, profile = [], [], {}, {}, None
-    for checkpoint in (unpack(pack(c), Checkpoint) for c in checkpoints):
-        rows = ([] if checkpoint.all_rows else rows) + [checkpoint.rows]
-        raw = ([] if checkpoint.all_raw else raw) + [checkpoint.raw]
-        profile = checkpoint.profile or profile
-        labs |= {entry.sampled: entry for entry in checkpoint.labs}
-        models |= {model.version: model for model in checkpoint.models}
-    return replace(
-        checkpoint,
-        rows=join_rows([part for part in rows if part is not None]),
-        raw=join_rows([part for part in raw if part is not None]),
-        profile=profile,
-        labs=[entry for entry in labs.values() if entry.sampled >= checkpoint.labs_from],
-        models=[models[version] for version in checkpoint.kept],
-    )
+    """Score rows, retraining at once when it is due. Returns the estimates and the decisions."""
+    events, _ = replay(sensor, rows, train, delay=0)
+    return events.estimates, events.decisions

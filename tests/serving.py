@@ -10,7 +10,6 @@ from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -22,13 +21,12 @@ from softsensor.formats.config.schema import SensorConfig, load_config
 from softsensor.formats.messages.encode import lab_message, reading_messages
 from softsensor.formats.messages.presets import MessageFormat
 from softsensor.formats.times import format_time
-from softsensor.search.workers import InProcess
-from softsensor.sensor.lifecycle.training import retrain
-from softsensor.service.scorer import Service
+from softsensor.service.limits import Limits
+from softsensor.service.scorer import Parts, Service
 from softsensor.service.state.startup import start
-from softsensor.service.state.store import Store, restore
 from tests.brokers import new_topic, producer, read_topic
-from tests.sensors import furnace_events, furnace_settings
+from tests.sensors import furnace_events, furnace_settings, restarted, train
+from tests.states import store_in
 
 HISTORY = 600
 PERIOD = 300.0
@@ -62,7 +60,7 @@ def _trained():
     config = SensorConfig(
         target=TARGET, inputs=list(TAGS), model="kelm", history=history, topics=topics
     )
-    store = Store(Path(folder.name), "first")
+    store = store_in(Path(folder.name), "first")
     start(config, store, lambda _: nullcontext(lambda share: None))
     return folder, store
 
@@ -73,14 +71,14 @@ def first_store():
 
 def first_sensor(**settings):
     """The sensor as the service starts with it."""
-    return restore(furnace_settings(**settings), first_store().load()[0])
+    return restarted(first_store().load().snapshot, furnace_settings(**settings))
 
 
 def expected(rows, labs=()):
     """What the engine itself makes of these events."""
     sensor = first_sensor()
     sensor.add_labs(labs)
-    return sensor.score(rows)
+    return sensor.score(rows).estimates
 
 
 class Site:
@@ -101,7 +99,7 @@ class Site:
         own = {"target": TARGET, "inputs": list(TAGS), "model": "kelm", "topics": topics}
         self.sensors[name] = own | settings
         if trained:
-            shutil.copy(first_store().path, self.folder / "state" / f"{name}.sqlite")
+            shutil.copy(first_store().database.path, self.folder / "state" / f"{name}.sqlite")
         everything = {"kafka": {"brokers": [self.broker.address]}, "metrics": "127.0.0.1:0"}
         self.path.write_text(yaml.safe_dump(everything | {"sensors": self.sensors}))
         return self
@@ -140,16 +138,19 @@ class LocalRetrainer:
     """Stands in for Ray: it trains in the caller's thread, and only when told that it may."""
 
     def __init__(self, ready=lambda request: False):
-        self.up, self.ready, self.jobs = True, ready, []
+        self.up, self.capacity, self.ready, self.jobs = True, 2, ready, []
 
     def submit(self, sensor, request, timeout):
         self.jobs.append((sensor, request))
+
+    def cancel(self, sensor):
+        self.jobs = [job for job in self.jobs if job[0] != sensor]
 
     def poll(self):
         if not (self.jobs and self.ready(self.jobs[0][1])):
             return []
         sensor, request = self.jobs.pop(0)
-        return [Finished(sensor, retrain(request, InProcess()), None, 1.0)]
+        return [Finished(sensor, train(request), 1.0)]
 
     def close(self):
         pass
@@ -174,15 +175,12 @@ class Running:
 
 
 @contextmanager
-def serving(config, sensors=None, retrainer=None):
+def serving(config, sensors=None, retrainer=None, parts=None, kind=Service, **limits):
     """Runs the service, without Ray, and stops it in good order."""
-    service, stop = Service(config, sensors), threading.Event()
-    stand_in = patch("softsensor.service.scorer.Retrainer", lambda _: retrainer or LocalRetrainer())
-    with (
-        stand_in,
-        patch("softsensor.service.scorer.ROUND_SECONDS", 0.05),
-        ThreadPoolExecutor(1) as pool,
-    ):
+    chosen = Limits(round=0.05, **limits)
+    parts = Parts(chosen, retrainer=lambda _: retrainer or LocalRetrainer(), **(parts or {}))
+    service, stop = kind(config, sensors, parts), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
         outcome = pool.submit(service.run, stop)
         try:
             yield Running(service, outcome)

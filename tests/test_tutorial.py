@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from softsensor.formats.config.schema import load_config
-from softsensor.service.state.store import published
+from softsensor.service.state.store import open_store
 from tests.clusters import until
 from tests.health import get
 from tests.programs import need
@@ -64,7 +64,7 @@ def test_the_tutorial_leads_from_an_export_to_live_metrics(tmp_path):
                 config.write_text(text.replace(":9464", f":{port}"))
             if name == "publish":
                 until(lambda: estimates_made(port) == 600)
-                until(lambda: len(published(load_config(config), "silicon", 0)) == 600)
+                until(lambda: len(open_store(load_config(config), "silicon").published()) == 600)
 
     assert "150 lab results for silicon" in said["init"]
     assert "The sensor beats the last lab value" in said["backtest"]

@@ -113,7 +113,7 @@ def board(name, title, panels, *variables):
 def fleet():
     # A scorer that is gone exports nothing, and its sensors need attention most of all.
     known = "0 * max by (sensor) (last_over_time(softsensor_up[1d]))"
-    firing = 'ALERTS{alertname=~"Engine.*", alertstate="firing"}'
+    firing = 'ALERTS{alertname=~"SoftSensor.*", alertstate="firing"}'
     ratio = "max by (sensor) (softsensor_error_rmse / softsensor_last_lab_rmse)"
     down = f"({known} unless on (sensor) softsensor_up == 1) + 1"
     columns = {

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from softsensor.cli.options import config_argument, duration, say
+from softsensor.cli.options import config_argument, duration
 from softsensor.cli.serve import sensors_option
 from softsensor.errors import SoftSensorError
+from softsensor.terminal import say
 
 
 @click.command()

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from softsensor.cli.live import Live
-from softsensor.cli.options import config_argument, print_table, say, sensor_option
+from softsensor.cli.options import config_argument, sensor_option
+from softsensor.terminal import print_table, say
 
 if TYPE_CHECKING:
-    from softsensor.sensor.records import Estimates, Explanation, LabEntry
+    from softsensor.sensor.explanation import Explanation
+    from softsensor.sensor.records import Estimates, LabEntry
 
 MEANINGS = {
     "collecting": "There are too few lab results for a first model.",
@@ -44,14 +46,14 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     from math import inf
     from time import time as now
 
+    from softsensor.sensor import explanation
     from softsensor.sensor.records import LabState
-    from softsensor.service.state.store import published
 
     live = Live.choose(config_file, sensor)
-    copy = live.open()
+    copy = live.engine
     asked = live.time(at) if at else inf
-    found = copy.explain(asked)
-    sent = published(live.config, live.name, found.time, asked)
+    found = explanation.explain(copy.snapshot(), copy.champion, asked)
+    sent = live.store.published(found.time, asked)
     if len(sent):
         time, reasons = float(sent.times[-1]), sent.reasons[-1]
         _say_published(live, sent)

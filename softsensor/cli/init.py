@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from softsensor.cli import options
-from softsensor.cli.file_work import check_outputs
-from softsensor.cli.options import EXISTING_FILE, NEW_FILE, say
+from softsensor.cli.files import check_outputs
+from softsensor.cli.options import EXISTING_FILE, NEW_FILE
 from softsensor.errors import SoftSensorError
+from softsensor.terminal import say
 
 
 @click.command()

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal, get_args
 import click
 
 from softsensor.cli import options
-from softsensor.cli.file_work import overridden
+from softsensor.cli.files import overridden
 from softsensor.cli.live import Live, check_operand, show_each
-from softsensor.cli.options import print_table, say
 from softsensor.errors import SoftSensorError
+from softsensor.terminal import print_notes, print_table, say
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
@@ -66,22 +66,17 @@ def labs(
 def _import(
     live: Live, path: Path, timezone: ZoneInfo | None, file_options: tuple[str, ...]
 ) -> None:
-    from softsensor.formats.config.validation import with_options
     from softsensor.formats.exports.plant_data import read_labs
-    from softsensor.formats.exports.zones import SET_TIMEZONE
+    from softsensor.formats.times import zone_clash
     from softsensor.service.commands import Command
 
-    configured = live.configured
-    settings = overridden(configured.settings, timezone=timezone)
-    found = read_labs(path, settings, with_options(configured.file, file_options))
-    options.print_notes(found.notes)
+    configured = overridden(live.configured, file_options, timezone=timezone)
+    found = read_labs(path, configured.settings, configured.file)
+    print_notes(found.notes)
     if not found.results:
         raise SoftSensorError(f"{path} holds no results for {configured.target!r}")
-    if found.zoned != live.zoned:
-        local, zoned = (live.name, path) if found.zoned else (path, live.name)
-        raise SoftSensorError(
-            f"the times of {local} have no zone, but those of {zoned} do; {SET_TIMEZONE}"
-        )
+    if clash := zone_clash(live.name, live.zoned, path, found.zoned):
+        raise SoftSensorError(clash)
     live.send(Command("import", labs=tuple(found.results)))
 
 
@@ -92,7 +87,7 @@ def _list(live: Live, last: int) -> None:
     from softsensor.offline.findings import interval
     from softsensor.sensor.records import LabState
 
-    entries = live.open().lab_entries
+    entries = live.engine.lab_entries
     counts = Counter(entry.state for entry in entries)
     if not entries:
         say(f"{live.name} has no lab results yet.")

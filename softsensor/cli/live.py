@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from softsensor.cli.options import say
 from softsensor.errors import SoftSensorError
+from softsensor.terminal import say
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
@@ -18,13 +18,17 @@ if TYPE_CHECKING:
     from softsensor.formats.config.schema import Config
     from softsensor.sensor.engine import Engine
     from softsensor.service.commands import Command
+    from softsensor.service.state.store import Checkpoint
 
 
 class Live:
     """One sensor of a configuration."""
 
     def __init__(self, config: Config, name: str) -> None:
+        from softsensor.service.state.store import open_store
+
         self.config, self.name, self.configured = config, name, config.sensors[name]
+        self.store = open_store(config, name)
 
     @classmethod
     def choose(cls, config_file: Path, name: str | None) -> Live:
@@ -33,24 +37,27 @@ class Live:
         config = load_config(config_file)
         return cls(config, config.choose(name))
 
-    def open(self) -> Engine:
-        """A copy of the sensor as of its last checkpoint."""
-        from softsensor.service.state.store import open_sensor
-
-        return open_sensor(self.config, self.name)
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return self.store.require()
 
     @cached_property
+    def engine(self) -> Engine:
+        """A copy of the sensor as of its last checkpoint."""
+        from softsensor.sensor.engine import Engine
+        from softsensor.sensor.reconfigure import reconfigure
+
+        return Engine(reconfigure(self.checkpoint.snapshot, self.configured.settings))
+
+    @property
     def zoned(self) -> bool:
         """Whether the sensor's times are UTC, and not those of a clock whose zone is unknown."""
-        from softsensor.service.state.store import Store, StreamState
-
-        (stream,) = Store(self.config.state, self.name).read("stream", StreamState)
-        return stream.zoned is not False
+        return self.checkpoint.stream.zoned is not False
 
     def moment(self, time: float | None) -> str:
-        from softsensor.offline.findings import moment
+        from softsensor.formats.times import format_time
 
-        return moment(time, self.zoned)
+        return "-" if time is None else format_time(time, self.zoned)
 
     def send(self, action: Command) -> None:
         from softsensor.service.commands import command

@@ -6,8 +6,9 @@ from typing import Literal, get_args
 import click
 
 from softsensor.cli.live import Live, check_operand, show_each
-from softsensor.cli.options import config_argument, print_table, say, sensor_option
+from softsensor.cli.options import config_argument, sensor_option
 from softsensor.errors import SoftSensorError
+from softsensor.terminal import print_table, say
 
 Action = Literal["list", "show", "retrain", "promote", "rollback", "freeze", "unfreeze"]
 RECENT_DECISIONS = 20
@@ -42,9 +43,8 @@ def models(config_file: Path, action: Action, version: int | None, sensor: str |
 
 def _list(live: Live) -> None:
     from softsensor.offline.findings import decision_table
-    from softsensor.service.state.store import decisions
 
-    sensor = live.open()
+    sensor = live.engine
     status = sensor.status()
     frozen = " It is frozen, so it learns from no lab result." if status.frozen else ""
     if status.model:
@@ -65,21 +65,21 @@ def _list(live: Live) -> None:
             for version, model in sorted(sensor.models.items())
         ),
     )
-    log = decisions(live.config, live.name)
+    log = live.store.decisions()
     table = decision_table(log[-RECENT_DECISIONS:], live.zoned)
     say("\nThe latest decisions:\n")
     print_table(table.header, table.rows)
 
 
 def _show(live: Live, version: int | None) -> None:
-    from softsensor.offline.assessment import champion_of, number
+    from softsensor.offline.assessment import number
     from softsensor.offline.findings import tag_table
-    from softsensor.service.state.store import decisions
+    from softsensor.offline.result import champion_of
 
-    sensor = live.open()
-    version = version or champion_of(sensor).version
+    sensor = live.engine
+    version = version or champion_of(sensor).model.version
     model = sensor.models.get(version)
-    log = [decision for decision in decisions(live.config, live.name) if decision.model == version]
+    log = [decision for decision in live.store.decisions() if decision.model == version]
     if not log and model is None:
         kept = ", ".join(map(str, sorted(sensor.models))) or "none"
         raise SoftSensorError(f"there is no model {version}; the kept versions are: {kept}")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from softsensor.cli import options
-from softsensor.cli.file_work import check_outputs, config_option, overridden, read
-from softsensor.errors import SoftSensorError
+from softsensor.cli.files import check_outputs, config_option, overridden
+from softsensor.terminal import say
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
@@ -32,30 +32,24 @@ def predict(
     timezone: ZoneInfo | None,
     file_options: tuple[str, ...],
 ) -> None:
-    """Estimate each row of a file, with a model from `train`.
+    """Estimate each row of a file, with a model from `train` or from Python.
 
     The model brings its own settings, and learns nothing here. A --config says only how to read
     DATA, and what the sensor is called.
     """
     from softsensor.formats.config.schema import SensorFiles, load_sensor
     from softsensor.formats.exports.estimates import write_estimates
-    from softsensor.formats.storage.model_file import load_model
-    from softsensor.offline import scoring
+    from softsensor.offline.assessment import quality_shares
+    from softsensor.offline.soft_sensor import SoftSensor
 
     check_outputs([out], [model_file, data, config])
-    model = load_model(model_file)
-    name, found = sensor, SensorFiles(target=model.settings.target)
-    if config:
-        name, found = load_sensor(config, sensor, found.target)
-    settings = overridden(model.settings, timezone=timezone or found.timezone)
-    table = read(data, settings, found.file, file_options, need_target=False)
-    if model.timed and not table.timed:
-        raise SoftSensorError(
-            f"{data} has no time column, and this model needs one, as it looks back in time. "
-            "Name it with --file time=COLUMN."
-        )
-    with options.progress_bar("Estimating") as progress:
-        estimates = scoring.predict(model, table.rows, progress)
-    write_estimates(out, name or settings.target, estimates, table.timed, table.zoned)
-    shares = scoring.quality_shares(estimates)
-    options.say(f"Wrote {len(estimates):,} estimates to {out}: {shares}.")
+    loaded = SoftSensor.load(model_file, progress=True)
+    target = loaded.settings.target
+    name, given = (
+        load_sensor(config, sensor, target) if config else (sensor, SensorFiles(target=target))
+    )
+    loaded.name, settings = name or target, loaded.settings.model_copy(update={"file": given.file})
+    loaded.settings = overridden(settings, file_options, timezone=timezone or given.timezone)
+    write_estimates(out, estimates := loaded.predict(data))
+    shares = quality_shares(estimates["quality"].value_counts().to_dict())
+    say(f"Wrote {len(estimates):,} estimates to {out}: {shares}.")

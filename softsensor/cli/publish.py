@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from softsensor.cli import options
-from softsensor.cli.options import print_notes, progress_bar, say
 from softsensor.errors import SoftSensorError
+from softsensor.terminal import print_notes, progress_bar, say
 
 if TYPE_CHECKING:
     from softsensor.formats.config.schema import SensorConfig
@@ -70,7 +70,7 @@ def _read(
     sensor: SensorConfig, path: Path, labs: Path | None, file_options: tuple[str, ...]
 ) -> tuple[PlantData, float]:
     """What the file holds for a sensor, and the time at which its history ends."""
-    from softsensor.cli.file_work import read
+    from softsensor.formats.config.validation import with_options
     from softsensor.formats.exports.plant_data import read_plant_data
 
     settings, known = sensor.settings, float("-inf")
@@ -78,17 +78,17 @@ def _read(
         history = read_plant_data(sensor.history, settings, sensor.file, sensor.labs)
         settings, known = history.settings, history.rows.times[-1]
         labs = labs or (sensor.labs if sensor.history.samefile(path) else None)
+    file, notes = with_options(sensor.file, file_options), []
     try:
-        data = read(path, settings, sensor.file, file_options, labs, bool(sensor.topics.labs))
+        data = read_plant_data(path, settings, file, labs, need_target=bool(sensor.topics.labs))
     except SoftSensorError as error:
         if labs:
             raise
-        data = read(path, settings, sensor.file, file_options, need_target=False)
-        print_notes([f"No lab results are sent: {error}"])
+        data = read_plant_data(path, settings, file, need_target=False)
+        notes.append(f"No lab results are sent: {error}")
     if not data.timed:
         raise SoftSensorError(f"{path} has no times; set the sensor's `period` to space its rows")
 
-    notes = []
     if covered := int((data.rows.times <= known).sum()):
         notes.append(
             f"`serve` will skip {covered:,} of these {len(data.rows):,} rows, since its history "
@@ -96,5 +96,5 @@ def _read(
         )
     if data.labs and not data.reported and settings.lab_delay is None:
         notes.append("Lab results are sent as they are sampled, which flatters; set `lab_delay`.")
-    print_notes(notes)
+    print_notes([*data.notes, *notes])
     return data, known

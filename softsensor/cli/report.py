@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from softsensor.cli import options
-from softsensor.cli.file_work import check_outputs, present, tolerance_option
+from softsensor.cli.files import check_outputs, present, tolerance_option
 from softsensor.cli.live import Live
 from softsensor.errors import SoftSensorError
 
@@ -34,22 +34,21 @@ def report(
     """
     from dataclasses import replace
 
-    from softsensor.offline.assessment import assess, champion_of
     from softsensor.offline.findings import describe_run
     from softsensor.offline.report.page import Report
-    from softsensor.service.state.store import decisions, published
+    from softsensor.offline.result import Result, assess, champion_of
 
     live = Live.choose(config_file, sensor)
     out = out or Path(f"{live.name}-report.html")
     check_outputs([out], [config_file, live.configured.history, live.configured.labs])
     if out.resolve().parent == live.config.state.resolve() and out.suffix != ".html":
         raise SoftSensorError(f"{out} could harm the service's state; give another --out")
-    copy = live.open()
-    model, latest = champion_of(copy), copy.time or 0.0
-    estimates = published(live.config, live.name, latest - since, latest)
+    copy = live.engine
+    model, latest = champion_of(copy).model, copy.time or 0.0
+    estimates = live.store.published(latest - since, latest)
     if not len(estimates):
         raise SoftSensorError(f"{live.name} has published no estimates yet")
-    made = [d for d in decisions(live.config, live.name) if d.time >= estimates.times[0]]
+    made = [d for d in live.store.decisions() if d.time >= estimates.times[0]]
     # The baselines get a result no sooner than the sensor did, as when it was imported late.
     entries = [replace(entry, known=entry.used_from) for entry in copy.lab_entries]
     summary = describe_run("Published", estimates, made, live.zoned)
@@ -59,10 +58,10 @@ def report(
         f"{live.name}, as published",
         summary,
         estimates,
-        assess(estimates, copy.history_rows, entries, copy, tolerances),
+        assess(copy, estimates, copy.history_rows, entries, tolerances),
         model,
         ["PLS is replayed on the rows that the sensor remembers, which are coarser with age."],
         decisions=made,
         zoned=live.zoned,
     )
-    present(found, out)
+    present(Result(live.name, found), out)

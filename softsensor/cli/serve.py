@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from softsensor.cli.options import config_argument, printable, progress_bar
+from softsensor.cli.options import config_argument
+from softsensor.terminal import printable, progress_bar
 
 sensors_option = click.option(
     "--sensors",
@@ -29,7 +30,7 @@ def serve(config_file: Path, sensors: list[str] | None) -> None:
     import logging
 
     from softsensor.formats.config.schema import load_config
-    from softsensor.service.scorer import Service
+    from softsensor.service.scorer import Parts, Service
 
     class Plain(logging.Formatter):
         def formatMessage(self, record: logging.LogRecord) -> str:
@@ -39,4 +40,4 @@ def serve(config_file: Path, sensors: list[str] | None) -> None:
     handler.setFormatter(Plain("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("softsensor").setLevel(logging.INFO)
-    Service(load_config(config_file), sensors, progress_bar).run(stop)
+    Service(load_config(config_file), sensors, Parts(bar=progress_bar)).run(stop)

@@ -6,8 +6,9 @@ from typing import Literal, get_args
 import click
 
 from softsensor.cli.live import Live, check_operand, show_each
-from softsensor.cli.options import config_argument, print_table, say, sensor_option
+from softsensor.cli.options import config_argument, sensor_option
 from softsensor.errors import SoftSensorError
+from softsensor.terminal import print_table, say
 
 Action = Literal["list", "off", "on"]
 
@@ -39,11 +40,11 @@ def _list(live: Live) -> None:
     from softsensor.offline.findings import input_state
     from softsensor.sensor.records import Fault
 
-    sensor = live.open()
-    status, model, names = sensor.status(), sensor.model, sensor.settings.inputs
+    sensor = live.engine
+    status, champion, names = sensor.status(), sensor.champion, sensor.settings.inputs
     if status.time is None:
         raise SoftSensorError(f"{live.name} has had no readings yet; try `softsensor check`")
-    found = dict(zip(model.settings.inputs, model.tuned.insights, strict=True)) if model else {}
+    found = dict(zip(names, champion.model.tuned.effects, strict=True)) if champion else {}
     rows = []
     for tag, value in zip(names, sensor.history_rows.values[-1], strict=True):
         drift = status.drift.get(tag)

@@ -15,14 +15,13 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from softsensor.cluster.session import NICENESS, attach
-from softsensor.errors import SoftSensorError
+from softsensor.errors import SoftSensorError, describe
 
 
 class Answer(NamedTuple):
     """With nothing set: all is well, and no retraining has ended."""
 
-    challenger: bytes | None = None
-    error: str | None = None  # why the retraining failed
+    retrained: bytes | None = None  # packed
     outage: str | None = None  # why Ray cannot be used
 
 
@@ -37,24 +36,21 @@ class RetrainerActor:
         with self._pool.share(_load) as load:
             load([_load("softsensor.sensor.lifecycle.training")] * 2)
 
+    def ready(self) -> None:
+        """Answers once the actor has started."""
+
     def retrain(self, request: bytes) -> Answer:
         from softsensor.formats.storage.codec import pack, unpack
-        from softsensor.sensor.lifecycle.training import RetrainRequest, retrain
+        from softsensor.sensor.lifecycle.training import Retrained, RetrainRequest, retrain
 
         try:
-            return Answer(challenger=pack(retrain(unpack(request, RetrainRequest), self._pool)))
-        except Exception as error:
-            return Answer(error=describe(error))
+            return Answer(pack(retrain(unpack(request, RetrainRequest), self._pool)))
+        except SoftSensorError as error:
+            return Answer(pack(Retrained(error=f"the request {error}")))
 
 
 def _load(module: str) -> str:
     return import_module(module).__name__
-
-
-def describe(error: Exception) -> str:
-    """One line, for a log or a decision. Ray's errors end with their cause."""
-    last = str(error).strip().rpartition("\n")[2]
-    return last if isinstance(error, SoftSensorError) else f"{type(error).__name__}: {last}"
 
 
 def main() -> None:
@@ -85,7 +81,7 @@ def _answers(inbox: queue.SimpleQueue[bytes | None]) -> Iterator[Answer]:
     from softsensor.cluster.pool import places, start_actor
 
     actor, running = start_actor(RetrainerActor, places()[0]), None
-    ray.get(actor.__ray_ready__.remote())
+    ray.get(actor.ready.remote())
     yield Answer()
     while True:
         if (request := inbox.get()) is not None:

@@ -11,13 +11,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from softsensor.cluster.driver import Answer, describe
+from softsensor.cluster.driver import Answer
 from softsensor.cluster.session import START_SECONDS, PrivateNode, wait_for
 from softsensor.durations import format_duration
-from softsensor.errors import SoftSensorError
+from softsensor.errors import SoftSensorError, describe
 from softsensor.formats.storage.codec import pack, unpack
-from softsensor.sensor.lifecycle.training import Challenger, RetrainRequest
+from softsensor.sensor.lifecycle.training import Retrained, RetrainRequest
 
 SILENCE_SECONDS = 30
 """Ray counts as lost when it has not answered for this long."""
@@ -33,8 +34,7 @@ Ask = Callable[[bytes | None], Answer]
 @dataclass(frozen=True)
 class Finished:
     sensor: str
-    challenger: Challenger | None  # prepared, so the swap is short
-    error: str | None
+    trained: Retrained
     seconds: float
 
 
@@ -45,34 +45,58 @@ class _Job:
     timeout: float
     since: float = field(default_factory=time.monotonic)  # it was submitted, or last started
     attempts: int = 0
+    cancelled: bool = False
 
 
-class Retrainer:
+class Retrainer(Protocol):
+    """Runs retrainings in the background. Each that is not cancelled ends in one `Finished`."""
+
+    up: bool
+    capacity: int
+    """How many requests it should hold at once. Each carries a copy of a training window."""
+
+    def submit(self, sensor: str, request: RetrainRequest, timeout: float) -> None:
+        """It fails if it runs for `timeout` seconds, or cannot start for that long."""
+
+    def cancel(self, sensor: str) -> None: ...
+
+    def poll(self) -> list[Finished]: ...
+
+    def close(self) -> None:
+        """Abandons all work, and returns once the processes are gone."""
+
+
+class RayRetrainer:
     """Runs retrainings one at a time, in the order they came, each on all the evaluators.
 
-    Every request ends in one `Finished`. A sensor asks again only after that, so all get a turn.
     A thread keeps a Ray node and a driver as child processes, and replaces both when either fails.
     """
 
     def __init__(self, ray: str) -> None:
-        self.up = False
+        self.up, self.capacity = False, 2
         self._ray = ray
         self._jobs: deque[_Job] = deque()
         self._finished: deque[Finished] = deque()
+        self._ending = threading.Lock()  # so that a job is either cancelled or finished
         self._wake, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._supervise, name="retrainer", daemon=True)
         self._thread.start()
 
     def submit(self, sensor: str, request: RetrainRequest, timeout: float) -> None:
-        """It fails if it runs for `timeout` seconds, or if Ray is down for that long."""
         self._jobs.append(_Job(sensor, request, timeout))
         self._wake.set()
+
+    def cancel(self, sensor: str) -> None:
+        """One that has started runs on, but its result is dropped."""
+        with self._ending:
+            for job in list(self._jobs):
+                job.cancelled |= job.sensor == sensor
+            self._finished = deque(done for done in self._finished if done.sensor != sensor)
 
     def poll(self) -> list[Finished]:
         return [self._finished.popleft() for _ in range(len(self._finished))]
 
     def close(self) -> None:
-        """Abandons all work, and returns once the processes are gone."""
         self._closed.set()
         self._wake.set()
         self._thread.join()
@@ -96,7 +120,7 @@ class Retrainer:
             for job in list(self._jobs):
                 waited = time.monotonic() - max(job.since, down_since)
                 if job.attempts >= ATTEMPTS or waited > job.timeout:
-                    self._finish(job, None, f"Ray is down: {outage}")
+                    self._finish(job, Retrained(error=f"Ray is down: {outage}"))
             if self._closed.wait(pause):
                 return
             pause = min(2 * pause, LONGEST_PAUSE)
@@ -139,7 +163,9 @@ class Retrainer:
         self.up = True
         while True:
             self._wake.clear()
-            if self._jobs:
+            if self._jobs and self._jobs[0].cancelled:
+                self._jobs.popleft()
+            elif self._jobs:
                 self._run(self._jobs[0], ask)
             else:
                 ask(None)
@@ -148,20 +174,22 @@ class Retrainer:
     def _run(self, job: _Job, ask: Ask) -> None:
         job.since, job.attempts = time.monotonic(), job.attempts + 1
         answer = ask(pack(job.request))
-        while not (answer.challenger or answer.error):
+        while not answer.retrained:
             if time.monotonic() - job.since > job.timeout:
-                self._finish(job, None, f"timed out after {format_duration(job.timeout)}")
+                self._finish(
+                    job, Retrained(error=f"timed out after {format_duration(job.timeout)}")
+                )
                 raise SoftSensorError(f"restarting it to stop the retraining of {job.sensor}")
             answer = ask(None)
         try:
-            challenger = unpack(answer.challenger, Challenger) if answer.challenger else None
-            if challenger:
-                challenger.prepare()
+            trained = unpack(answer.retrained, Retrained)
+            trained.blend  # noqa: B018 (factorised here, so that the swap is short)
         except Exception as error:
-            self._finish(job, None, describe(error))
-        else:
-            self._finish(job, challenger, answer.error)
+            trained = Retrained(error=describe(error))
+        self._finish(job, trained)
 
-    def _finish(self, job: _Job, challenger: Challenger | None, error: str | None) -> None:
-        self._jobs.remove(job)
-        self._finished.append(Finished(job.sensor, challenger, error, time.monotonic() - job.since))
+    def _finish(self, job: _Job, trained: Retrained) -> None:
+        with self._ending:
+            self._jobs.remove(job)
+            if not job.cancelled:
+                self._finished.append(Finished(job.sensor, trained, time.monotonic() - job.since))

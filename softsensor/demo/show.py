@@ -22,8 +22,8 @@ from softsensor.demo.story import DAY, Story
 from softsensor.demo.view import open_view
 from softsensor.formats.config.schema import Config, load_config
 from softsensor.service.kafka.clients import open_consumer, reach
-from softsensor.service.scorer import Service
-from softsensor.service.state.store import decisions
+from softsensor.service.scorer import Parts, Service
+from softsensor.service.state.store import open_store
 
 ROWS_A_SECOND = 4 * TAP_ROWS
 CHANGE_AFTER = 10
@@ -59,7 +59,7 @@ def run_demo(duration: float, metrics: str, seed: int, stop: threading.Event) ->
 
         threads = stack.enter_context(ThreadPoolExecutor())
         stack.callback(stop.set)
-        service = Service(config, bar=story.training)
+        service = Service(config, parts=Parts(bar=story.training))
         jobs: list[Future[None]] = [threads.submit(service.run, stop)]
         while not story.over and not stop.is_set():
             for job in jobs:
@@ -69,7 +69,7 @@ def run_demo(duration: float, metrics: str, seed: int, stop: threading.Event) ->
                 if len(jobs) == 1 and (service.health.ray_up or story.troubled):
                     jobs.append(threads.submit(player.play, feed, at_speed(speed, start), stop))
                 if sum(health.status.retrains.values()) >= len(story.decisions):
-                    story.take_decisions(decisions(config, SENSOR))
+                    story.take_decisions(open_store(config, SENSOR).decisions())
                 story.take_health(health)
             _listen(consumer, story)
             draw()

@@ -1,9 +1,13 @@
-"""Single times, to and from text."""
+"""Single times, to and from text, and whether two sources of times can be joined."""
 
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from softsensor.errors import SoftSensorError
+
+UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+"""Of a time that is written as a number, in one second."""
+SET_TIMEZONE = "set `timezone` (or --timezone), such as Europe/Berlin or UTC"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -25,6 +29,15 @@ def parse_time(text: str, timezone: ZoneInfo | None = None) -> float:
     return time.timestamp()
 
 
-def format_time(seconds: float) -> str:
-    """ISO 8601 in UTC, with fractions of a second only if there are any."""
-    return (_EPOCH + timedelta(seconds=float(seconds))).isoformat().replace("+00:00", "Z")
+def format_time(seconds: float, zoned: bool = True) -> str:
+    """ISO 8601: in UTC, or as the source wrote it if that named no zone."""
+    time = _EPOCH + timedelta(seconds=float(seconds))
+    return time.isoformat().replace("+00:00", "Z" if zoned else "")
+
+
+def zone_clash(one: object, one_zoned: bool, other: object, other_zoned: bool) -> str | None:
+    """Why the times in two places cannot be joined, if they cannot."""
+    if one_zoned == other_zoned:
+        return None
+    local, zoned = (other, one) if one_zoned else (one, other)
+    return f"the times in {local} have no zone, but those in {zoned} do; {SET_TIMEZONE}"

@@ -1,1 +1,1 @@
-"""Training, scoring and backtesting on files, and the report."""
+"""Work on tables, with no service: `SoftSensor`, its backtest and report, and `init`."""

@@ -1,19 +1,18 @@
 """Estimates beside the lab's results and the baselines: the figures, and a plain verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from softsensor.arrays import Bools, Floats, Rows
 from softsensor.errors import SoftSensorError
 from softsensor.models import metrics
+from softsensor.models.comparison import beats, rms
 from softsensor.offline.baselines import Samples, last_lab, mean_lab, pls
-from softsensor.offline.scoring import quality_shares
-from softsensor.sensor.engine import Engine
-from softsensor.sensor.lifecycle.model import Model
-from softsensor.sensor.monitoring.comparison import beats, rms
-from softsensor.sensor.records import Estimates, LabEntry, LabState, usable_at
+from softsensor.sensor.records import Estimates, LabEntry, LabState, Quality, usable_at
 
 SENSOR = "Soft sensor"
 _BLOCKS = 10
@@ -55,22 +54,31 @@ class Assessment:
             return "behind"
         return "ahead" if self.baselines and all(map(self._clear, self.baselines)) else "level"
 
+    def scores(self) -> pd.DataFrame:
+        """The figures of the sensor and of each baseline. MAPE is in per cent."""
+
+        def figures(values: Floats) -> dict[str, float]:
+            hits = metrics.hit_rate
+            return {
+                "rmse": metrics.rmse(self.actual, values),
+                "mae": metrics.mae(self.actual, values),
+                "mape": metrics.mape(self.actual, values),
+                "r2": metrics.r2(self.actual, values),
+                "bias": float(np.mean(values - self.actual)),
+                **{f"hit_rate_{t:g}": hits(self.actual, values, t) for t in self.tolerances},
+            }
+
+        methods = {SENSOR: self.estimate} | self.baselines
+        return pd.DataFrame(map(figures, methods.values()), pd.Index(methods, name="method"))
+
     def table(self) -> Table:
-        hits = [f"Hit rate ±{tolerance:g}" for tolerance in self.tolerances]
+        scores = self.scores()
+        scores["mape"] /= 100
+        hits = [name.replace("hit_rate_", "Hit rate ±") for name in scores.columns[5:]]
+        forms = [".4g", ".4g", ".1%", ".3f", "+.2g", *[".0%"] * len(hits)]
         return Table(
             ["Method", "RMSE", "MAE", "MAPE", "R²", "Bias", *hits],
-            [
-                [
-                    name,
-                    number(metrics.rmse(self.actual, values)),
-                    number(metrics.mae(self.actual, values)),
-                    number(metrics.mape(self.actual, values) / 100, ".1%"),
-                    number(metrics.r2(self.actual, values), ".3f"),
-                    number(float(np.mean(values - self.actual)), "+.2g"),
-                    *(f"{metrics.hit_rate(self.actual, values, t):.0%}" for t in self.tolerances),
-                ]
-                for name, values in ({SENSOR: self.estimate} | self.baselines).items()
-            ],
+            [[name, *map(number, figures, forms)] for name, *figures in scores.itertuples()],
         )
 
     def verdict(self) -> list[str]:
@@ -130,23 +138,6 @@ class Assessment:
         return beats(better, worse, margin=0, standard_errors=_STANDARD_ERRORS)
 
 
-def assess(
-    estimates: Estimates,
-    rows: Rows,
-    entries: Sequence[LabEntry],
-    sensor: Engine,
-    tolerances: Sequence[float] = (),
-    learned_until: float | None = None,
-) -> Assessment:
-    """`compare`, with a sensor's period. Hits default to its tolerance, and twice that."""
-    model, usual = champion_of(sensor), sensor.status().tolerance or 0.0
-    usual = sensor.settings.tolerance or float(f"{usual:.2g}")
-    period = model.period if model.timed else None
-    return compare(
-        estimates, rows, entries, period, tolerances or (usual, 2 * usual), learned_until
-    )
-
-
 def compare(
     estimates: Estimates,
     rows: Rows,
@@ -193,15 +184,15 @@ def compare(
         {name: v[kept] for name, v in baselines.items() if np.isfinite(v[kept]).all()},
         int(np.sum(at >= 0)) - len(kept),
         np.array([labs[i].state is LabState.SUSPECT for i in kept]),
-        quality_shares(estimates),
+        quality_shares({q.name.lower(): int(np.sum(estimates.quality == q)) for q in Quality}),
         tolerances,
     )
 
 
-def champion_of(sensor: Engine) -> Model:
-    if (model := sensor.model) is None:
-        raise SoftSensorError("the sensor has no model yet: it is still collecting lab results")
-    return model
+def quality_shares(counts: Mapping[Any, int]) -> str:
+    """Such as `97.0% good, 2.5% uncertain, 0.5% bad`, from the counts by those words."""
+    words, total = (quality.name.lower() for quality in Quality), sum(counts.values())
+    return ", ".join(f"{counts.get(word, 0) / total:.1%} {word}" for word in words)
 
 
 def number(value: float | None, form: str = ".4g") -> str:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import pandas as pd
+
 from softsensor.durations import format_duration
 from softsensor.formats.exports.plant_data import PlantData
 from softsensor.formats.times import format_time
@@ -18,8 +20,16 @@ NEGLIGIBLE = 0.01
 
 def ranked_tags(model: Model) -> list[tuple[str, TagEffect]]:
     """The inputs, most important first."""
-    tags = zip(model.settings.inputs, model.tuned.insights, strict=True)
+    tags = zip(model.settings.inputs, model.tuned.effects, strict=True)
     return sorted(tags, key=lambda pair: -pair[1].importance)
+
+
+def tag_frame(model: Model) -> pd.DataFrame:
+    """What the model found about each input, most important first."""
+    tags, effects = zip(*ranked_tags(model), strict=True)
+    frame = pd.DataFrame(effects, pd.Index(tags, name="tag"))
+    times = {name: pd.to_timedelta(frame[name], unit="s") for name in ("dead_time", "span")}
+    return frame.assign(**times) if model.timed else frame.drop(columns=list(times))
 
 
 def tag_table(model: Model) -> Table:
@@ -39,7 +49,7 @@ def decision_table(decisions: Sequence[Decision], zoned: bool = True) -> Table:
         ["Time", "Model", "Trigger", "Outcome", "RMSE", "Champion's", "Why"],
         [
             [
-                moment(decision.time, zoned),
+                format_time(decision.time, zoned),
                 number(decision.model, "d"),
                 decision.trigger,
                 decision.outcome.replace("_", " "),
@@ -55,7 +65,7 @@ def decision_table(decisions: Sequence[Decision], zoned: bool = True) -> Table:
 def describe_run(
     verb: str, estimates: Estimates, decisions: Sequence[Decision], zoned: bool = True
 ) -> str:
-    first, last = (moment(time, zoned) for time in estimates.times[[0, -1]])
+    first, last = (format_time(time, zoned) for time in estimates.times[[0, -1]])
     counts = Counter(d.outcome.replace("_", " ") for d in decisions if d.trigger != "first")
     outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
     return f"{verb} {len(estimates):,} rows, {first} to {last}.\nRetrainings: {outcomes or 'none'}."
@@ -77,8 +87,3 @@ def input_state(tag: str, fault: Fault, reasons: Sequence[str]) -> str:
 
 def interval(lower: float | None, upper: float | None) -> str:
     return "-" if lower is None else f"{number(lower)} to {number(upper)}"
-
-
-def moment(time: float | None, zoned: bool = True) -> str:
-    """A time in UTC, or as the file wrote it if that named no zone."""
-    return "-" if time is None else format_time(time).removesuffix("" if zoned else "Z")

@@ -14,8 +14,7 @@ from softsensor.formats.config.schema import Address, SensorName
 from softsensor.formats.exports.plant_data import PlantData
 from softsensor.formats.tables.settings import FileSettings
 from softsensor.offline.survey import fallen_silent, likely_stop, suspects
-from softsensor.sensor.memory import MIN_LAB_RESULTS
-from softsensor.sensor.settings import Settings
+from softsensor.sensor.settings import MIN_LAB_RESULTS, Settings
 
 
 class Names(Settings):
@@ -54,8 +53,8 @@ def first_config(
     settings, name = data.settings, names.sensor
     doubtful = fallen_silent(data) | suspects(data)
     kept = [tag for tag in settings.inputs if tag not in doubtful] or settings.inputs
-    if data.sentinels:
-        file = file.model_copy(update={"missing": data.sentinels})
+    if data.conventions.sentinels:
+        file = file.model_copy(update={"missing": data.conventions.sentinels})
     given = {
         "history": data.timed and _beside(history, folder),
         "labs": labs and _beside(labs, folder),

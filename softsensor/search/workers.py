@@ -16,6 +16,11 @@ Progress = Callable[[float], None]
 """Is told what share of some long work is done."""
 
 
+def stage(progress: Progress | None, start: float, end: float) -> Progress:
+    """The progress of a stage, which takes the whole work from one share to another."""
+    return lambda share: progress(start + (end - start) * share) if progress else None
+
+
 class Workers(Protocol):
     """Runs one objective on many tasks.
 
@@ -39,8 +44,14 @@ class InProcess:
     def share(
         self, objective: Callable[[Task], Result]
     ) -> Iterator[Callable[[Sequence[Task]], list[Result]]]:
-        with _blas().limit(limits=1), ThreadPoolExecutor(self.threads) as pool:
+        with one_blas_thread(), ThreadPoolExecutor(self.threads) as pool:
             yield lambda tasks: list((pool.map if len(tasks) > 1 else map)(objective, tasks))
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Arithmetic inside it gives the same result whatever the number of cores."""
+    limit: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limit
 
 
 @cache

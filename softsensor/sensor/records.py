@@ -20,15 +20,6 @@ OVERFLOW = 1e30
 
 
 @dataclass(frozen=True)
-class Readings:
-    """Single readings, in the order they came."""
-
-    times: Floats  # (n,)
-    columns: Ints  # (n,) positions in `SensorSettings.columns`
-    values: Floats  # (n,) finite or BAD
-
-
-@dataclass(frozen=True)
 class LabResult:
     """The lab's word on one sample. A later word on the same sample replaces it."""
 
@@ -36,6 +27,10 @@ class LabResult:
     known: float  # it is used from the first row at or after this time
     value: float | None  # None withdraws the result
     censored: bool = False  # the value is a detection limit, as in `<0.05`
+
+
+VALID_FOR = 3
+"""Row spacings, after which a reader should drop an estimate."""
 
 
 class Quality(IntEnum):
@@ -88,6 +83,9 @@ class Estimates:
 
     def __len__(self) -> int:
         return len(self.times)
+
+    def __getitem__(self, part: slice) -> "Estimates":
+        return Estimates(*(column[part] for column in vars(self).values()))
 
     @classmethod
     def join(cls, parts: Sequence["Estimates"]) -> "Estimates":
@@ -146,6 +144,17 @@ def usable_at(lab: LabResult | LabEntry) -> float:
     return max(lab.known, nextafter(lab.sampled, inf))
 
 
+def lab_columns(entries: Sequence[LabEntry]) -> tuple[Floats, Floats, Floats]:
+    """When the results were sampled, when they could be used, and their values."""
+    table = np.array([(e.sampled, e.used_from, e.value) for e in entries], float).reshape(-1, 3)
+    sampled, known, values = table.T.copy()
+    return sampled, known, values
+
+
+def errors_of(entries: Sequence[LabEntry]) -> Floats:
+    return np.array([entry.error for entry in entries], float)
+
+
 class Outcome(StrEnum):
     PROMOTED = "promoted"
     REJECTED = "rejected"
@@ -172,6 +181,11 @@ class Decision:
     compared: int = 0  # lab results that it was not tuned on
     champion_rmse: float | None = None
     challenger_rmse: float | None = None
+
+    def __str__(self) -> str:
+        outcome = self.outcome.replace("_", " ")
+        serving = f"Model {self.champion} is" if self.champion else "No model is"
+        return f"{outcome.capitalize()}: {self.reason}. {serving} in service."
 
 
 @dataclass(frozen=True)
@@ -209,23 +223,3 @@ class Status:
     tolerance: float | None = None  # what `hit_rate` counts as a hit
     compared: int = 0  # the lab results behind `rmse`
     retrain_failed: bool = False  # the latest retraining did
-
-
-@dataclass(frozen=True)
-class InputExplanation:
-    tag: str
-    used: float  # the reading, or what stood in for it
-    fault: Fault
-    typical: float
-    contribution: float  # how far the estimate would fall with this tag at its typical value
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """One published estimate, taken apart."""
-
-    time: float
-    averaged: bool  # the row is old, and has been merged with its neighbours
-    model: int  # the version that the contributions come from
-    inputs: list[InputExplanation]
-    last_lab: LabEntry | None

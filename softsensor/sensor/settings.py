@@ -1,5 +1,6 @@
 """What a user can set for one sensor."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
@@ -17,8 +18,18 @@ from pydantic import (
 from softsensor.durations import parse_duration
 
 MAX_TAGS = 500
+MIN_LAB_RESULTS = 30
+"""A model is trained only on this many or more."""
 DEFAULT_WINDOW = 2000
-MAX_WINDOW = 200_000
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What bounds a sensor's memory. These are no user's settings."""
+
+    history_cells: int = 600_000  # rows times inputs, beyond which old rows are merged
+    ledger_entries: int = 10_000  # kept besides those in the training window
+    window: int = 200_000  # the most lab results in the training window
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -12,8 +12,10 @@ from softsensor.formats.atomic import replacing
 from softsensor.formats.config.schema import Config
 from softsensor.formats.storage.codec import pack, unpack
 from softsensor.sensor.engine import Engine
-from softsensor.sensor.records import Decision, LabResult
-from softsensor.service.state.store import Store, open_sensor
+from softsensor.sensor.events import Events
+from softsensor.sensor.reconfigure import reconfigure
+from softsensor.sensor.records import LabResult, LabState
+from softsensor.service.state.store import Checkpoint, open_store
 
 PATIENCE = 30.0
 FOLDER = "commands"
@@ -37,69 +39,62 @@ class Answer:
     text: str
 
 
-def describe(decision: Decision) -> str:
-    outcome = decision.outcome.replace("_", " ")
-    serving = f"Model {decision.champion} is" if decision.champion else "No model is"
-    return f"{outcome.capitalize()}: {decision.reason}. {serving} in service."
-
-
-def apply(sensor: Engine, action: Command) -> str:
-    """Returns what to tell the user."""
+def apply(engine: Engine, action: Command) -> tuple[str, Events]:
+    """Returns what to tell the user, and what it brought about."""
     match action.kind, action.sampled, action.tag:
         case "retrain", _, _:
-            sensor.retrain_soon()
-            return (
+            engine.retrain_soon()
+            text = (
                 "A retraining is requested; `softsensor models CONFIG list` will show its outcome."
             )
-        case "promote", _, _:
-            return describe(sensor.promote(action.version))
-        case "rollback", _, _:
-            return describe(sensor.rollback())
+            return text, Events()
+        case "promote" | "rollback", _, _:
+            events = (
+                engine.promote(action.version) if action.kind == "promote" else engine.rollback()
+            )
+            return str(events.decisions[0]), events
         case "freeze", _, _:
-            sensor.freeze(True)
-            return "Frozen: no promotions, and no learning from lab results."
+            engine.freeze(True)
+            return "Frozen: no promotions, and no learning from lab results.", Events()
         case "unfreeze", _, _:
-            sensor.freeze(False)
-            return "No longer frozen."
-        case "accept", float(sampled), _:
-            sensor.accept_lab(sampled)
-            return "The lab result is accepted."
-        case "withdraw", float(sampled), _:
-            sensor.withdraw_lab(sampled)
-            return "The lab result is withdrawn."
+            engine.freeze(False)
+            return "No longer frozen.", Events()
+        case "accept" | "withdraw", float(sampled), _:
+            state = LabState.ACCEPTED if action.kind == "accept" else LabState.WITHDRAWN
+            return f"The lab result is {state}.", engine.overrule_lab(sampled, state)
         case "import", _, _:
-            before = set(sensor.lab_entries)
-            sensor.add_labs(action.labs)
-            changed = len(set(sensor.lab_entries) - before)
+            events = engine.add_labs(action.labs)
+            changed = len({entry.sampled for entry in events.labs})
             return (
                 f"Read {len(action.labs)} lab results, and entered or changed {changed}. Any that "
                 "are later than the sensor's latest row wait for it."
-            )
+            ), events
         case "off" | "on", _, str(tag):
-            sensor.switch_tag(tag, action.kind == "on")
-            return f"{tag} is {'back in' if action.kind == 'on' else 'out of'} use."
+            engine.switch_tag(tag, action.kind == "on")
+            return f"{tag} is {'back in' if action.kind == 'on' else 'out of'} use.", Events()
     raise SoftSensorError(f"`{action.kind}` was not told which tag or lab result it is for")
 
 
-def command(config: Config, name: str, action: Command) -> str:
+def command(config: Config, name: str, action: Command, patience: float = PATIENCE) -> str:
     """Have the running scorer apply a command, or apply it to the store if none runs."""
-    store = Store(config.state, name)
-    if not store.path.exists():
+    store = open_store(config, name)
+    if not store.database.exists():
         raise store.missing()
-    if not store.claim(timeout=0):
-        return _ask(config.state / FOLDER / f"{name}.{uuid.uuid4().hex}.request", action)
+    if not store.database.claim(timeout=0):
+        return _ask(config.state / FOLDER / f"{name}.{uuid.uuid4().hex}.request", action, patience)
     try:
-        sensor = open_sensor(config, name)
-        text = apply(sensor, action)
-        store.save(sensor.checkpoint())
+        stored = store.require()
+        engine = Engine(reconfigure(stored.snapshot, config.sensors[name].settings))
+        text, events = apply(engine, action)
+        store.save(Checkpoint(engine.snapshot(), stored.stream), events)
         return text
     finally:
-        store.release()
+        store.database.release()
 
 
-def _ask(request: Path, action: Command) -> str:
+def _ask(request: Path, action: Command, patience: float) -> str:
     request.parent.mkdir(exist_ok=True)
-    reply, deadline = request.with_suffix(".answer"), time.monotonic() + PATIENCE
+    reply, deadline = request.with_suffix(".answer"), time.monotonic() + patience
     with replacing(request) as file:
         file.write(pack(action))
     try:

@@ -1,26 +1,35 @@
-"""One sensor in the service: from its decoded messages to its estimates."""
+"""One sensor in the service: from its decoded messages to its estimates and checkpoints."""
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial, wraps
+from itertools import compress
 from math import inf
+from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from softsensor.arrays import Bools, Floats
-from softsensor.errors import SoftSensorError
+from softsensor.arrays import Bools, Ints
+from softsensor.errors import SoftSensorError, describe
 from softsensor.formats.config.schema import SensorConfig
-from softsensor.formats.messages.decode import Refusal
+from softsensor.formats.messages.decode import LabMessage, Refusal
 from softsensor.formats.messages.encode import dead_letter, estimate_messages, silence_message
-from softsensor.formats.messages.payloads import Rejection
-from softsensor.sensor.alignment.merger import COLUMN, OFFSET, STAMP, TIME, VALUE, Merger, Release
-from softsensor.sensor.engine import VALID_FOR, Engine
-from softsensor.sensor.records import Estimates, LabResult
+from softsensor.formats.messages.payloads import Record, Rejection
+from softsensor.formats.times import zone_clash
+from softsensor.sensor.alignment.merger import Dropped, Merger, Release
+from softsensor.sensor.alignment.readings import Readings
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.events import Events
+from softsensor.sensor.lifecycle.training import Retrained, RetrainRequest
+from softsensor.sensor.records import VALID_FOR, LabResult
+from softsensor.service.commands import Answer, Command, apply
 from softsensor.service.kafka.consumer import Consumer, partition_of
 from softsensor.service.kafka.producer import Producer
-from softsensor.service.state.store import Store, StreamState
+from softsensor.service.limits import Limits
+from softsensor.service.metrics import SensorHealth
+from softsensor.service.state.store import Checkpoint, Store, StreamState
 from softsensor.service.throttled_log import ThrottledLog
 
 PORTIONS, TURN_SECONDS = (32, 8192), 0.2
@@ -29,223 +38,294 @@ SHORTEST_SILENCE = 5.0
 UNKNOWN_PERIOD = 200.0
 """Stands in for the spacing of whole rows until there are two of them."""
 OTHER_ZONE = "some times carry a zone and some don't; set `timezone` to the zone of those without"
+FALSE_TIME = "its time is far ahead of the readings both before and after it"
 
 log = logging.getLogger(__name__)
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _contained(
+    method: Callable[Concatenate["Pipeline", P], R],
+) -> Callable[Concatenate["Pipeline", P], R | None]:
+    """The failure boundary: an error stops this sensor, at its last checkpoint, and no other."""
+
+    @wraps(method)
+    def call(self: "Pipeline", /, *arguments: P.args, **named: P.kwargs) -> R | None:
+        if self.failure is None:
+            try:
+                return method(self, *arguments, **named)
+            except Exception as error:
+                self.failure, defect = describe(error), not isinstance(error, SoftSensorError)
+                log.error("%s has stopped: %s", self.name, self.failure, exc_info=defect)
+        return None
+
+    return call
 
 
 class Pipeline:
+    """Owns a sensor's engine, its merger and its place in its topics. Others only read those."""
+
     def __init__(
         self,
         config: SensorConfig,
         store: Store,
-        sensor: Engine,
+        engine: Engine,
         stream: StreamState,
-        outbox: Producer,
+        producer: Producer,
+        limits: Limits,
     ) -> None:
-        self.name, self.config, self.store = store.name, config, store
-        self.sensor, self.stream = sensor, stream
+        self.name, self.config, self.store, self.engine = store.name, config, store, engine
         self.merger = Merger(stream.merger, stream.grid, config.lateness)
-        self.readings: list[str] = []
+        self.merger.expect_rows_every(engine.period)
+        self.failure: str | None = None
+        self.readings: set[str] = set()
         """Its partitions that may hold readings."""
-        self.labs: list[str] = []
+        self.labs: set[str] = set()
         """Those that hold only lab results."""
-        self.changed, self.silent = False, False
-        self.broken = False
-        """Its engine has failed, so it stays at its last checkpoint until a restart."""
-        self.served, self.taught = -inf, -inf
-        """When it last scored, and last took a lab result."""
-        self._outbox, self._key = outbox, self.name.encode()
-        self._unstored: list[Estimates] = []
-        self._listening, self._next_notice = inf, -inf
+        self.scored_at, self.learned_at = -inf, -inf
+        self.reached = -inf
+        """How far in event time its rows could go when it last scored."""
+        self._stream, self._producer, self._limits = stream, producer, limits
+        self._unstored, self._changed = Events(), False
+        self._portion = float(PORTIONS[0])
+        self._silent, self._listening, self._next_notice = False, inf, -inf
         self._warnings = ThrottledLog(log)
-        self.merger.portion = PORTIONS[0]
-        self._measure_period()
 
     @property
     def patience(self) -> float:
         """How long after one row the next is overdue."""
-        return max(VALID_FOR * (self.merger.period or UNKNOWN_PERIOD), SHORTEST_SILENCE)
+        usual = max(VALID_FOR * (self.merger.period or UNKNOWN_PERIOD), SHORTEST_SILENCE)
+        return self._limits.silence or usual
 
-    @contextmanager
-    def contained(self) -> Iterator[None]:
-        """A defect that one sensor's data brings out must not stop the others."""
-        try:
-            yield
-        except Exception:
-            self.broken = True
-            log.exception("%s has failed, and stays at its last checkpoint", self.name)
+    # Its place in its topics
 
-    def _measure_period(self) -> None:
-        """The sensor knows its period only once it has trained, so until then the rows tell."""
-        period = self.stream.grid or self.sensor.period
-        if period is None and len(times := self.sensor.history_rows.times[-100:]) > 1:
-            period = float(np.median(np.diff(times)))
-        self.merger.period = period
+    def offset(self, source: str) -> int:
+        """Messages of a partition before this are already in its state."""
+        return self._stream.offsets.get(source, 0)
 
-    def add_readings(self, source: str, table: Floats, now: float) -> list[Refusal]:
-        """A column past the sensor's own holds its target, as an analyser sends it."""
-        if self.stream.zoned is False and (zoned := table[:, TIME] > 0).any():
-            self._meet_utc(len(np.unique(table[zoned, OFFSET])))
-        table, refusals = self._in_one_zone(table, table[:, TIME], table[:, OFFSET])
-        if (analyser := table[:, COLUMN] == len(self.sensor.settings.columns)).any():
-            results = table[analyser & np.isfinite(table[:, VALUE])][:, [TIME, VALUE, STAMP]]
-            self.merger.labs.add(
-                [(LabResult(t, inf, v), stamp) for t, v, stamp in results.tolist()]
-            )
-            table = table[~analyser]
-        if len(table):
-            self.merger.add(source, table, now)
-        return refusals
-
-    def _meet_utc(self, messages: int) -> None:
-        """Readings in UTC have come after times without a zone. One of the two is the stray."""
-        messages += self.stream.rejected.get(Rejection.TIMEZONE, 0)
-        if not self.sensor.models:
-            self.stream.zoned = messages >= len(self.sensor.history_rows)
-        elif self.merger.untouched and messages >= 3:
-            raise SoftSensorError(
-                f"sensor {self.name}: its readings are in UTC, but its history's times have no "
-                "zone; set `timezone` to the zone that those are in, such as Europe/Berlin"
-            )
-
-    def add_labs(self, labs: list[tuple[LabResult, float, int]]) -> list[Refusal]:
-        """Results, each with its Kafka timestamp and its offset."""
-        places = np.array([(lab.sampled, offset, at) for at, (lab, _, offset) in enumerate(labs)])
-        places, refusals = self._in_one_zone(places, places[:, 0], places[:, 1])
-        self.merger.labs.add(
-            [(replace(labs[int(at)][0], sampled=t), labs[int(at)][1]) for t, _, at in places]
-        )
-        return refusals
-
-    def _in_one_zone(
-        self, table: Floats, times: Floats, offsets: Floats
-    ) -> tuple[Floats, list[Refusal]]:
-        """Times without a zone come negated, in the first column. Only one kind is let through."""
-        naive: Bools = times < 0
-        if self.stream.zoned is None:
-            self.stream.zoned = bool(naive.mean() <= 0.5)
-        if self.stream.zoned and not naive.any():
-            return table, []
-        other = naive == self.stream.zoned
-        table = table[~other]
-        table[:, 0] = np.abs(table[:, 0])
-        refused = np.unique(offsets[other]).astype(int).tolist()
-        return table, [Refusal(offset, Rejection.TIMEZONE, OTHER_ZONE) for offset in refused]
-
-    def reject(
-        self, source: str, refusals: Iterable[Refusal], values: Mapping[int, bytes | None]
-    ) -> None:
-        """Count messages, and send each to the dead-letter topic."""
-        (topic, partition), counts, letters = partition_of(source), self.stream.rejected, []
-        for refusal in refusals:
-            offset, reason, detail = refusal.offset, refusal.reason, refusal.detail
-            counts[reason] = counts.get(reason, 0) + 1
-            letters.append(
-                dead_letter(self.name, topic, partition, offset, reason, detail, values.get(offset))
-            )
-            self._warnings.warn(
-                reason, f"{self.name}: rejected offset {offset} of {source} ({reason}): {detail}"
-            )
-        self._outbox.send(self.config.topics.dead_letters, self._key, letters, essential=False)
-
-    def awaits_labs(self, reader: Consumer) -> bool:
-        """A lab result that is still unread may belong before any of the readings."""
-        unread = [source for source in self.labs if source not in reader.ended]
-        if stuck := list(filter(reader.is_stuck, unread)):
-            self._warnings.warn(
-                "labs", f"{self.name}: going on without lab results from {stuck[0]}"
-            )
-        return len(stuck) < len(unread)
-
-    def release(
-        self, reader: Consumer, now: float, passed: Mapping[str, float] | None
-    ) -> Release | None:
-        merger, release = self.merger, None
-        if self.awaits_labs(reader):
-            merger.more = False
-        else:
-            release = merger.release(self.readings, reader.ended, now, passed)
-        if merger.late:
-            counts = self.stream.rejected
-            counts[Rejection.LATE], merger.late = counts.get(Rejection.LATE, 0) + merger.late, 0
-            self._warnings.warn(
-                Rejection.LATE,
-                f"{self.name}: some readings came after their row was scored; see `lateness`",
-            )
-        for source, offset in merger.refuted:
-            detail = "its time is far ahead of the readings both before and after it"
-            self.reject(source, [Refusal(offset, Rejection.TIME_JUMP, detail)], {})
-        merger.refuted.clear()
-        return release
-
-    def score(self, release: Release, tend: Callable[["Pipeline"], None]) -> None:
-        """`tend` follows each run of rows. A run ends at the row that makes a retraining due."""
-        sensor, rows, self.changed, began = self.sensor, release.rows, True, time.monotonic()
-        if release.labs:
-            sensor.add_labs(release.labs)
-            self.taught = began
-        while rows:
-            estimates = sensor.score(rows, pause=not sensor.due)
-            messages = estimate_messages(self.name, estimates, self.stream.zoned is not False)
-            self._outbox.send(self.config.topics.estimates, self._key, messages)
-            self._unstored.append(estimates)
-            self.silent, self._next_notice = False, -inf
-            rows = rows[rows.times.searchsorted(sensor.time or inf, side="right") :]
-            tend(self)
-        self.served = time.monotonic()
-        if self.merger.more:
-            speed_up = min(TURN_SECONDS / max(self.served - began, 1e-6), 8)
-            self.merger.portion = float(np.clip(self.merger.portion * speed_up, *PORTIONS))
-        self._measure_period()
-
-    def listen(self, ended: Mapping[str, float], now: float) -> None:
-        """Say so, and keep saying so, while no readings come."""
-        if not all(source in ended for source in self.readings):
-            return
-        self._listening = min(self._listening, now)
-        patience = self.patience
-        until = min((ended[source] for source in self.readings), default=now)
-        if until - max(self.merger.heard, self._listening) < patience or self.merger.size:
-            self.silent = False
-        elif until >= self._next_notice:
-            if not self.silent:
-                log.warning("%s: no readings have come for %.0f s", self.name, patience)
-            self.silent, self._next_notice = True, now + patience
-            notice = silence_message(self.name, now, now + 2 * patience, self.sensor.status().model)
-            self._outbox.send(self.config.topics.estimates, self._key, [notice])
+    def connect(self, source: str, end: int | None) -> None:
+        """A partition of one of its topics has been found, which ends at this offset."""
+        holds_readings = partition_of(source).topic in self.config.topics.readings
+        (self.readings if holds_readings else self.labs).add(source)
+        if end is not None and self.offset(source) > end:
+            self.moved(source, self.offset(source), 0)  # the topic was made anew
 
     def moved(self, source: str, expected: int | None, found: int) -> None:
         """A partition is being read from `found`, the first offset that the broker still has."""
-        stream = self.stream
+        stream, self._changed = self._stream, True
         known = source in stream.offsets or expected is not None
         if expected is not None and found < expected:
             log.warning(
                 "%s: %s was cut back, so it is read again from %d", self.name, source, found
             )
             stream.offsets[source] = found
-        elif known and (gap := found - max(stream.offsets.get(source, 0), expected or 0)) > 0:
+        elif known and (gap := found - max(self.offset(source), expected or 0)) > 0:
             log.warning("%s: %d messages on %s expired unread", self.name, gap, source)
             stream.gaps += gap
-        self.changed = True
 
-    def offsets(self, positions: Mapping[str, int]) -> dict[str, int]:
-        """The next offset that this sensor needs from each partition."""
-        stored = self.stream.offsets
-        return stored | {
-            source: max(positions[source], stored.get(source, 0))
-            for source in self.readings + self.labs
-            if source in positions
-        }
+    def has_news(self, positions: Mapping[str, int]) -> bool:
+        return self._changed or self._offsets(positions) != self._stream.offsets
 
-    def snapshot(self, positions: Mapping[str, int]) -> tuple[Callable[[], None], dict[str, int]]:
+    @_contained
+    def checkpoint(self, positions: Mapping[str, int]) -> tuple[Callable[[], None], dict[str, int]]:
         """A function that stores the sensor as it is now, from any thread, and its offsets."""
-        self.stream.offsets = offsets = self.offsets(positions)
+        self._stream.offsets = self._offsets(positions)
+        offsets, rejected = dict(self._stream.offsets), dict(self._stream.rejected)
         stream = replace(
-            self.stream,
-            merger=self.merger.state(),
-            offsets=dict(offsets),
-            rejected=dict(self.stream.rejected),
+            self._stream, merger=self.merger.state(), offsets=offsets, rejected=rejected
         )
-        changes, published = self.sensor.checkpoint(), self._unstored
-        self._unstored, self.changed = [], False
-        return lambda: self.store.save(changes, stream, Estimates.join(published)), stream.offsets
+        save = partial(self.store.save, Checkpoint(self.engine.snapshot(), stream), self._unstored)
+        self._unstored, self._changed = Events(), False
+        return save, offsets
+
+    def _offsets(self, positions: Mapping[str, int]) -> dict[str, int]:
+        read = (self.readings | self.labs) & positions.keys()
+        return self._stream.offsets | {s: max(positions[s], self.offset(s)) for s in read}
+
+    # Messages in
+
+    @_contained
+    def take_readings(self, source: str, readings: Readings, now: float) -> list[Refusal]:
+        """A column past the sensor's own holds its target, as an analyser sends it."""
+        if self._stream.zoned is False and readings.zoned.any():
+            self._meet_utc(len(np.unique(readings.offsets[readings.zoned])))
+        refusals = []
+        if (other := self._in_other_zone(readings.zoned)).any():
+            refusals, readings = _wrong_zone(readings.offsets[other]), readings[~other]
+        if (analyser := readings.columns == len(self.engine.settings.columns)).any():
+            found = readings[analyser & np.isfinite(readings.values)]
+            results = zip(found.times.tolist(), found.values.tolist(), found.stamps, strict=True)
+            self.merger.add_labs([(LabResult(t, inf, value), stamp) for t, value, stamp in results])
+            readings = readings[~analyser]
+        if len(readings):
+            self._count(self.merger.add(source, readings, now))
+        return refusals
+
+    @_contained
+    def take_labs(self, labs: Sequence[LabMessage]) -> list[Refusal]:
+        other = self._in_other_zone(np.array([lab.zoned for lab in labs]))
+        self.merger.add_labs([(lab.result, lab.stamp) for lab in compress(labs, ~other)])
+        return _wrong_zone(np.array([lab.offset for lab in labs])[other])
+
+    def _in_other_zone(self, zoned: Bools) -> Bools:
+        """Times with a zone and times without cannot be joined. The first to come decide."""
+        if self._stream.zoned is None:
+            self._stream.zoned = bool(zoned.mean() >= 0.5)
+        return ~zoned if self._stream.zoned else zoned
+
+    def _meet_utc(self, messages: int) -> None:
+        """Readings in UTC have come after times without a zone. One of the two is the stray."""
+        messages += self._stream.rejected.get(Rejection.TIMEZONE, 0)
+        if not self.engine.champion:
+            self._stream.zoned = messages >= len(self.engine.history_rows)
+        elif self.merger.untouched and messages >= 3:
+            raise SoftSensorError(zone_clash("its history", False, "its readings", True))
+
+    @_contained
+    def reject(self, source: str, refusals: Iterable[Refusal], records: Sequence[Record]) -> None:
+        """Count messages, and send each to the dead-letter topic."""
+        topic, partition = partition_of(source)
+        values, letters = {record.offset: record.value for record in records}, []
+        for refusal in refusals:
+            offset, reason, detail = refusal.offset, refusal.reason, refusal.detail
+            self._note_rejected(
+                reason, 1, f"rejected offset {offset} of {source} ({reason}): {detail}"
+            )
+            letters.append(
+                dead_letter(self.name, topic, partition, offset, reason, detail, values.get(offset))
+            )
+        topic = self.config.topics.dead_letters
+        self._producer.send(topic, self.name.encode(), letters, essential=False)
+
+    def _count(self, dropped: Dropped) -> None:
+        if dropped.late:
+            text = "some readings came after their row was scored; see `lateness`"
+            self._note_rejected(Rejection.LATE, dropped.late, text)
+        if dropped.false_times:
+            refusals = [Refusal(at, Rejection.TIME_JUMP, FALSE_TIME) for at in dropped.false_times]
+            self.reject(dropped.source, refusals, ())
+
+    def _note_rejected(self, reason: Rejection, count: int, warning: str) -> None:
+        self._stream.rejected[reason] = self._stream.rejected.get(reason, 0) + count
+        self._warnings.warn(reason, f"{self.name}: {warning}")
+
+    # Estimates out
+
+    def awaits_labs(self, consumer: Consumer) -> bool:
+        """A lab result that is still unread may belong before any of the readings."""
+        unread = [source for source in self.labs if source not in consumer.ended]
+        if stuck := list(filter(consumer.is_stuck, unread)):
+            self._warnings.warn(
+                "labs", f"{self.name}: going on without lab results from {stuck[0]}"
+            )
+        return len(stuck) < len(unread)
+
+    @_contained
+    def score(
+        self,
+        consumer: Consumer,
+        now: float,
+        passed: Mapping[str, float] | None,
+        between: Callable[["Pipeline"], None],
+    ) -> Release | None:
+        """Score and publish the rows that are ready, and return them.
+
+        `between` follows each run of rows. A run ends at the row that makes a retraining due.
+        """
+        if self.awaits_labs(consumer):
+            return None
+        release = self.merger.release(self.readings, consumer.ended, now, passed, self._portion)
+        engine, rows, self.reached, began = (
+            self.engine,
+            release.rows,
+            release.reached,
+            time.monotonic(),
+        )
+        for dropped in release.dropped:
+            self._count(dropped)
+        if not (rows or release.labs):
+            return release
+        if release.labs:
+            self._keep(engine.add_labs(release.labs))
+            self.learned_at = began
+        while rows and self.failure is None:
+            estimates = self._keep(engine.score(rows, pause=not engine.due)).estimates
+            self._send(estimate_messages(self.name, estimates, self._stream.zoned is not False))
+            self._silent, self._next_notice = False, -inf
+            rows = rows[rows.times.searchsorted(engine.time or inf, side="right") :]
+            between(self)
+        self.scored_at = time.monotonic()
+        if release.more:
+            speed_up = min(TURN_SECONDS / max(self.scored_at - began, 1e-6), 8)
+            self._portion = float(np.clip(self._portion * speed_up, *PORTIONS))
+        self.merger.expect_rows_every(engine.period)
+        return release
+
+    @_contained
+    def listen(self, ended: Mapping[str, float], now: float) -> None:
+        """Say so, and keep saying so, while no readings come."""
+        if not self.readings <= ended.keys():
+            return
+        self._listening, patience = min(self._listening, now), self.patience
+        until = min((ended[source] for source in self.readings), default=now)
+        if until - max(self.merger.heard, self._listening) < patience or self.merger.size:
+            self._silent = False
+        elif until >= self._next_notice:
+            if not self._silent:
+                log.warning("%s: no readings have come for %.0f s", self.name, patience)
+            self._silent, self._next_notice = True, now + patience
+            model = self.engine.status().model
+            self._send([silence_message(self.name, now, now + 2 * patience, model)])
+
+    def _send(self, messages: list[bytes]) -> None:
+        self._producer.send(self.config.topics.estimates, self.name.encode(), messages)
+
+    def _keep(self, events: Events) -> Events:
+        """Hold events for the next checkpoint."""
+        self._unstored += events
+        self._changed = True
+        return events
+
+    # Retrainings, commands and health
+
+    @_contained
+    def request_retraining(self) -> RetrainRequest | None:
+        return self._keep(self.engine.request_retraining()).request
+
+    @_contained
+    def deliver(self, trained: Retrained) -> None:
+        decision = self._keep(self.engine.deliver(trained)).decisions[0]
+        if decision.trigger == "first" and decision.champion:
+            log.info(
+                "%s: trained its first model, on %d lab results", self.name, decision.lab_results
+            )
+        else:
+            level = logging.INFO if trained.model else logging.WARNING
+            log.log(level, "%s: retraining. %s", self.name, decision)
+
+    @_contained
+    def obey(self, command: Command) -> Answer:
+        try:
+            text, events = apply(self.engine, command)
+        except SoftSensorError as error:
+            return Answer(False, str(error))
+        self._keep(events)
+        log.info("%s: %s command. %s", self.name, command.kind, text)
+        return Answer(True, text)
+
+    @_contained
+    def health(self, consumer: Consumer, retraining: bool, seconds: float | None) -> SensorHealth:
+        return SensorHealth(
+            status=self.engine.status(),
+            rejected={reason.value: self._stream.rejected.get(reason, 0) for reason in Rejection},
+            lag=sum(map(consumer.lag, self.readings | self.labs)) if consumer.up else None,
+            silent=self._silent,
+            gaps=self._stream.gaps,
+            retraining=retraining,
+            retrain_seconds=seconds,
+        )
+
+
+def _wrong_zone(offsets: Ints) -> list[Refusal]:
+    return [Refusal(at, Rejection.TIMEZONE, OTHER_ZONE) for at in np.unique(offsets).tolist()]

@@ -4,111 +4,148 @@ import gc
 import logging
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 
-from threadpoolctl import threadpool_limits
-
-from softsensor.cluster.retrainer import Retrainer
+from softsensor.cluster.retrainer import RayRetrainer, Retrainer
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import Config, Kafka
-from softsensor.formats.messages.payloads import Rejection
-from softsensor.search.workers import Progress
-from softsensor.service import commands as control
+from softsensor.formats.messages.decode import ReadingDecoder
+from softsensor.search.workers import Progress, one_blas_thread
+from softsensor.service import commands
 from softsensor.service.checkpointer import Checkpointer
 from softsensor.service.kafka.clients import reach
 from softsensor.service.kafka.consumer import Consumer
 from softsensor.service.kafka.producer import Producer
+from softsensor.service.limits import Limits
 from softsensor.service.metrics import Health, Metrics, SensorHealth
 from softsensor.service.pipeline import Pipeline
-from softsensor.service.retraining import Coach
+from softsensor.service.retraining import RetrainingQueue
 from softsensor.service.router import Router
 from softsensor.service.state.startup import ProgressBar, start
-from softsensor.service.state.store import Store
+from softsensor.service.state.store import Store, open_store
 
 POLL_SECONDS = 0.05
 STEP_SECONDS = 0.5
 """Scoring yields to checkpoints, metrics and signals at least this often."""
-ROUND_SECONDS = 0.5
-"""Each sensor's status, silence and commands are looked at this often."""
-DRAIN_SECONDS = 10.0
-CLAIM_SECONDS = 3.0
-"""A command that finds no scorer holds a sensor's lock for a moment."""
-FACTOR_BYTES = 256 * 2**20
-"""For all sensors' factorisations. Those dropped are rebuilt by their next lab result."""
-WAITING_READINGS = 2_000_000
-"""For all sensors, and a tenth of it for one. Partitions that run further ahead are paused."""
 
 log = logging.getLogger(__name__)
 
 
-class _Stopped(Exception):
-    """Asked to stop before scoring began."""
+@dataclass(frozen=True)
+class Parts:
+    """What the service is built from."""
+
+    limits: Limits = Limits()  # noqa: RUF009 (it is frozen)
+    bar: ProgressBar = lambda _: nullcontext(lambda share: None)  # for each first model
+    retrainer: Callable[[str], Retrainer] = RayRetrainer
+    store: Callable[[Config, str], Store] = open_store
+    decoder: type[ReadingDecoder] = ReadingDecoder
+    producer: Callable[[Kafka, Limits], Producer] = Producer
+
+
+class _Stopped(BaseException):
+    """Asked to stop while a sensor was starting. Like Ctrl-C, it is no failure to be caught."""
 
 
 class Service:
-    """`bar` opens a progress bar for each first model that has to be trained."""
+    """Scores the named sensors, or by default all in the configuration."""
 
     def __init__(
-        self,
-        config: Config,
-        sensors: Sequence[str] | None = None,
-        bar: ProgressBar = lambda _: nullcontext(lambda share: None),
+        self, config: Config, sensors: Sequence[str] | None = None, parts: Parts | None = None
     ) -> None:
         self.health = Health({}, broker_up=False, ray_up=False, ready=False)
         """The latest. Any thread may read it."""
-        self._config, self._bar = config, bar
-        self._names = list(dict.fromkeys(map(config.choose, sensors or config.sensors)))
-        self._lanes: dict[str, Pipeline] = {}
+        self.pipelines: dict[str, Pipeline] = {}
+        self._config, self._parts = config, parts or Parts()
+        self._limits = self._parts.limits
+        self._stores: dict[str, Store] = {}  # those whose lock it holds
         self._healths: dict[str, SensorHealth] = {}
-        self._room = max(WAITING_READINGS // max(len(self._names), 10), 1)
+        self._reading = ExitStack()  # the consumer and the checkpointer, of the present sensors
         self._round: Iterator[Pipeline] = iter(())
         self._next_round = self._published = 0.0
         self._hurried = False  # rows are ready that the last step had no time for
+        self.assign(sensors)
 
     @property
     def port(self) -> int:
         """The metrics' port, once it runs."""
         return self._metrics.port
 
+    def assign(self, sensors: Sequence[str] | None) -> None:
+        """Score these sensors from now on. Any thread may call it, also while the service runs."""
+        self._assigned = dict.fromkeys(map(self._config.choose, sensors or self._config.sensors))
+
     def run(self, stop: threading.Event) -> None:
         """Score until `stop` is set, then store everything and return."""
-        with ExitStack() as stack:
-            try:
-                self._open(stack, stop)
-            except _Stopped:
-                return
+        with suppress(_Stopped), ExitStack() as stack:
+            self._open(stack, stop)
             log.info("Scoring; metrics are on port %d", self.port)
-            with threadpool_limits(1, "blas"), _little_collection():
+            with one_blas_thread(), _little_collection():
                 while not stop.is_set():
+                    names = list(self._assigned)
+                    # Sensors come and go only once all is stored, so the topics can be read anew.
+                    if names != list(self.pipelines) and self._checkpointer.drain(
+                        self._limits.drain
+                    ):
+                        self._take_on(names, stop)
                     self._step()
-            if not self._checkpoints.drain(DRAIN_SECONDS):
+            if not self._checkpointer.drain(self._limits.drain):
                 log.warning("Kafka did not take the last estimates; the next start repeats them")
 
     def _open(self, stack: ExitStack, stop: threading.Event) -> None:
-        config = self._config
-        stores = [Store(config.state, name) for name in self._names]
-        for store in stores:
-            if not store.claim(CLAIM_SECONDS):
+        config, names = self._config, list(self._assigned)
+        stack.callback(self._hold_locks, [])
+        self._hold_locks(names)
+        self._metrics = stack.enter_context(closing(Metrics(config.metrics)))
+        self._kafka, self._throwaway = reach(config.kafka)
+        self._producer = stack.enter_context(
+            closing(self._parts.producer(self._kafka, self._limits))
+        )
+        self._retrainer = stack.enter_context(closing(self._parts.retrainer(config.ray)))
+        self._queue = RetrainingQueue(self._retrainer, lambda done: self._checkpointer.soon(done))
+        stack.enter_context(self._reading)
+        self._take_on(names, stop)
+
+    def _hold_locks(self, names: list[str]) -> None:
+        """Be the one writer of these sensors' state, and of no other's."""
+        for name in self._stores.keys() - names:
+            self._stores.pop(name).database.release()
+        for name in (name for name in names if name not in self._stores):
+            store = self._parts.store(self._config, name)
+            if not store.database.claim(self._limits.claim):
                 raise SoftSensorError(
-                    f"another scorer is running the sensor {store.name} in {config.state}; stop "
+                    f"another scorer is running the sensor {name} in {self._config.state}; stop "
                     "it, or give each scorer its own sensors with --sensors"
                 )
-            stack.callback(store.release)
-        self._metrics = stack.enter_context(closing(Metrics(config.metrics)))
-        kafka, throwaway = reach(config.kafka)
-        self._outbox = stack.enter_context(closing(Producer(kafka)))
-        topics = [config.sensors[name].topics for name in self._names]
-        self._outbox.require([own.estimates for own in topics])
-        if throwaway:  # a plant's own topics are the plant's to create
-            self._outbox.require([topic for own in topics for topic in own.readings + own.labs])
-        self._retrainer = stack.enter_context(closing(Retrainer(config.ray)))
-        for store in stores:
-            self._add_lane(store, stop)
-        self._connect(stack, kafka)
+            self._stores[name] = store
 
-    def _add_lane(self, store: Store, stop: threading.Event) -> None:
+    def _take_on(self, names: list[str], stop: threading.Event) -> None:
+        """Let go of all other sensors, start those that are new, and read the topics of all."""
+        self._reading.close()
+        for name in self.pipelines.keys() - names:
+            self._queue.cancel(name)
+            self._healths.pop(name, None)
+        self._hold_locks(names)
+        topics = [self._config.sensors[name].topics for name in names]
+        self._producer.require([own.estimates for own in topics])
+        if self._throwaway:  # a plant's own topics are the plant's to create
+            self._producer.require([topic for own in topics for topic in own.readings + own.labs])
+        running, self.pipelines = self.pipelines, {}
+        for name in names:
+            self.pipelines[name] = running.get(name) or self._start(name, stop)
+            self._save_memory()
+        pipelines, enter = list(self.pipelines.values()), self._reading.enter_context
+        self._router = router = Router(pipelines, self._parts.decoder)
+        consumer = Consumer(self._kafka, router.topics, router.connect, router.moved, self._limits)
+        self._consumer = enter(closing(consumer))
+        checkpointer = Checkpointer(pipelines, consumer.positions, self._producer, self._kafka)
+        self._checkpointer = enter(closing(checkpointer))
+        self._round, self._published = iter(()), time.monotonic()
+
+    def _start(self, name: str, stop: threading.Event) -> Pipeline:
         @contextmanager
         def bar(description: str) -> Iterator[Progress]:
             def progress(share: float) -> None:
@@ -116,66 +153,56 @@ class Service:
                     raise _Stopped
                 show(share)
 
-            with self._bar(description) as show:
+            with self._parts.bar(description) as show:
                 yield progress
 
         if stop.is_set():
             raise _Stopped
-        config = self._config.sensors[store.name]
+        config, store = self._config.sensors[name], self._stores[name]
         try:
-            sensor, stream = start(config, store, bar)
+            return Pipeline(config, store, *start(config, store, bar), self._producer, self._limits)
         except SoftSensorError as error:
-            raise SoftSensorError(f"sensor {store.name}: {error}") from error
-        self._lanes[store.name] = Pipeline(config, store, sensor, stream, self._outbox)
-        self._save_memory()
-
-    def _connect(self, stack: ExitStack, kafka: Kafka) -> None:
-        lanes = list(self._lanes.values())
-        self._intake = intake = Router(lanes)
-        reader = Consumer(kafka, intake.topics, intake.connect, intake.moved)
-        self._reader = stack.enter_context(closing(reader))
-        checkpoints = Checkpointer(lanes, reader.positions, self._outbox, kafka)
-        self._checkpoints = stack.enter_context(closing(checkpoints))
-        self._published = time.monotonic()
-        self._coach = Coach(self._retrainer, checkpoints.soon)
+            raise SoftSensorError(f"sensor {name}: {error}") from error
 
     def _step(self) -> None:
-        if self._outbox.full:
+        if self._producer.full:
             time.sleep(POLL_SECONDS / 10)
         else:
-            batches = self._reader.read(0 if self._hurried else POLL_SECONDS)
+            batches = self._consumer.read(0 if self._hurried else POLL_SECONDS)
             now = time.time()
             for source, records in batches.items():
-                self._intake.take(source, records, now)
+                self._router.take(source, records, now)
             self._score(now)
         self._look_around()
-        self._checkpoints.advance()
+        self._checkpointer.advance()
 
     def _score(self, now: float) -> None:
-        reader = self._reader
-        busy = [lane for lane in self._lanes.values() if lane.merger.busy and not lane.broken]
-        crowded = [lane for lane in busy if lane.merger.size > self._room]
+        consumer, room = (
+            self._consumer,
+            self._limits.waiting_readings / max(len(self.pipelines), 10),
+        )
+        busy = [each for each in self.pipelines.values() if each.merger.busy and not each.failure]
+        crowded = [each for each in busy if each.merger.size > room]
         passed = self._passed() if crowded else {}
         self._hurried, deadline = False, time.monotonic() + STEP_SECONDS
-        for lane in sorted(busy, key=lambda lane: lane.served):
-            if time.monotonic() > deadline or self._outbox.full:
+        for pipeline in sorted(busy, key=lambda each: each.scored_at):
+            if time.monotonic() > deadline or self._producer.full:
                 self._hurried = True
                 break
-            if release := lane.release(reader, now, passed if lane in crowded else None):
-                with lane.contained():
-                    lane.score(release, self._coach.tend)
-                self._hurried |= lane.merger.more
-                if release.rows:
-                    seconds = time.time() - release.stamp
-                    self._metrics.observe_latency(lane.name, seconds, len(release.rows))
-                if release.labs:
-                    self._save_memory()
+            fronts = passed if pipeline in crowded else None
+            release = pipeline.score(consumer, now, fronts, self._queue.advance)
+            if release and release.rows:
+                self._hurried |= release.more
+                seconds = time.time() - release.stamp
+                self._metrics.observe_latency(pipeline.name, seconds, len(release.rows))
+            if release and release.labs:
+                self._save_memory()
         ahead: set[str] = set()
-        for lane in crowded:
-            if lane.merger.size > self._room:
-                held = lane.awaits_labs(reader)
-                ahead.update(s for s in lane.readings if held or passed[s] > lane.merger.reached)
-        reader.pause(ahead)
+        for pipeline in crowded:
+            if pipeline.merger.size > room:
+                held = pipeline.awaits_labs(consumer)
+                ahead.update(s for s in pipeline.readings if held or passed[s] > pipeline.reached)
+        consumer.pause(ahead)
 
     def _passed(self) -> dict[str, float]:
         """How far each partition has come for any sensor.
@@ -183,73 +210,63 @@ class Service:
         Judged so, the last partition is the same for all of them, and it is never paused.
         """
         passed: dict[str, float] = {}
-        for lane in self._lanes.values():
-            for source in lane.readings:
-                front = lane.merger.front(source)
+        for pipeline in self.pipelines.values():
+            for source in pipeline.readings:
+                front = pipeline.merger.front(source)
                 passed[source] = max(passed.get(source, front), front)
         return passed
 
     def _save_memory(self) -> None:
-        held = sum(lane.sensor.memory for lane in self._lanes.values())
-        if held > FACTOR_BYTES:
-            for lane in sorted(self._lanes.values(), key=lambda lane: lane.taught)[:-1]:
-                held -= lane.sensor.memory
-                lane.sensor.release()
-                if held <= FACTOR_BYTES:
-                    break
+        """Drop the factorisations that are over the limit, those longest unused first."""
+        by_use = sorted(self.pipelines.values(), key=lambda each: each.learned_at)
+        blends = [each.engine.champion.blend for each in by_use if each.engine.champion]
+        held = sum(blend.cache_bytes for blend in blends)
+        for blend in blends[:-1]:
+            if held <= self._limits.factor_bytes:
+                break
+            held -= blend.cache_bytes
+            blend.release()
 
     def _look_around(self) -> None:
         """A round visits every sensor, a few milliseconds' worth at each step."""
         began = time.monotonic()
         if began - self._published > 5:
             self._publish()  # a long round is no hung loop
-        for lane in self._round:
-            if not lane.broken:
-                with lane.contained():
-                    self._visit(lane)
+        for pipeline in self._round:
+            self._visit(pipeline)
             if time.monotonic() - began > 0.002:
                 return
         if began >= self._next_round:
-            self._next_round = began + ROUND_SECONDS * max(len(self._lanes) / 50, 1)
+            self._next_round = began + self._limits.round * max(len(self.pipelines) / 50, 1)
             self._round = self._visits()
 
     def _visits(self) -> Iterator[Pipeline]:
-        sound = {name for name, lane in self._lanes.items() if not lane.broken}
-        for name, action, reply in control.take_requests(self._config.state, sound):
-            lane = self._lanes[name]
-            with lane.contained():
-                try:
-                    answer = control.Answer(True, control.apply(lane.sensor, action))
-                    log.info("%s: %s command. %s", name, action.kind, answer.text)
-                except SoftSensorError as error:
-                    answer = control.Answer(False, str(error))
-                self._checkpoints.soon(lane, partial(control.answer, reply, answer))
-        yield from self._lanes.values()
+        sound = {name for name, each in self.pipelines.items() if not each.failure}
+        for name, command, reply in commands.take_requests(self._config.state, sound):
+            if answer := (pipeline := self.pipelines[name]).obey(command):
+                self._checkpointer.soon(pipeline, partial(commands.answer, reply, answer))
+        yield from self.pipelines.values()
         if not sound:
-            raise SoftSensorError("every sensor has failed, as logged above")
+            first = next(iter(self.pipelines.values()))
+            raise SoftSensorError(f"every sensor has failed. {first.name}: {first.failure}")
         self._save_memory()
         self._publish()
 
+    def _visit(self, pipeline: Pipeline) -> None:
+        name, queue = pipeline.name, self._queue
+        if not self._producer.full:
+            pipeline.listen(self._consumer.ended, time.time())
+        queue.advance(pipeline)
+        if health := pipeline.health(
+            self._consumer, name in queue.running, queue.seconds.get(name)
+        ):
+            self._healths[name] = health
+
     def _publish(self) -> None:
-        up, self._published = self._reader.up and not self._outbox.stuck, time.monotonic()
-        failed = tuple(name for name, lane in self._lanes.items() if lane.broken)
+        up, self._published = self._consumer.up and not self._producer.stuck, time.monotonic()
+        failed = tuple(name for name, each in self.pipelines.items() if each.failure)
         self.health = Health(dict(self._healths), up, self._retrainer.up, ready=up, failed=failed)
         self._metrics.publish(self.health)
-
-    def _visit(self, lane: Pipeline) -> None:
-        reader, stream = self._reader, lane.stream
-        if not self._outbox.full:
-            lane.listen(reader.ended, time.time())
-        self._coach.tend(lane)
-        self._healths[lane.name] = SensorHealth(
-            status=lane.sensor.status(),
-            rejected={reason.value: stream.rejected.get(reason, 0) for reason in Rejection},
-            lag=sum(map(reader.lag, lane.readings + lane.labs)) if reader.up else None,
-            silent=lane.silent,
-            gaps=stream.gaps,
-            retraining=lane.name in self._coach.running,
-            retrain_seconds=self._coach.seconds.get(lane.name),
-        )
 
 
 @contextmanager

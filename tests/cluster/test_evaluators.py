@@ -12,10 +12,9 @@ from softsensor import AquilaKELM, NSDEEnsemble
 from softsensor.cluster.evaluators import open_workers
 from softsensor.cluster.session import NICENESS
 from softsensor.errors import SoftSensorError
-from softsensor.sensor.engine import Engine
-from softsensor.sensor.lifecycle.training import train_first
+from softsensor.sensor.starting import train_first
 from tests.clusters import descendants, ray_cluster
-from tests.sensors import furnace_events, furnace_settings
+from tests.sensors import blank, furnace_events, furnace_settings
 
 
 def fit_everything(workers):
@@ -30,11 +29,11 @@ def fit_everything(workers):
     predictions = [e.fit(x[:300], y[:300]).predict(x[300:]) / y.std() for e in estimators]
 
     rows, labs = furnace_events(1100)
-    sensor = Engine(furnace_settings(model="auto"))
+    sensor = blank(furnace_settings(model="auto"))
     sensor.load_history(rows[:1000], labs)
     train_first(sensor, workers)
     spread = np.std([lab.value for lab in labs])
-    return np.array([*predictions, sensor.score(rows[1000:]).estimate / spread])
+    return np.array([*predictions, sensor.score(rows[1000:]).estimates.estimate / spread])
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from softsensor.errors import SoftSensorError
-from softsensor.formats.exports.estimates import write_estimates
+from softsensor.formats.exports.estimates import estimates_frame, write_estimates
 from softsensor.sensor.records import Estimates
 
 
@@ -17,8 +17,8 @@ def estimates(times=(1772352000.0, 1772352060.0)):
     return Estimates(times, times + 180, numbers, numbers - 1, numbers + 1, quality, reasons, model)
 
 
-def written(path, *arguments, **options):
-    write_estimates(path, *arguments, **options)
+def written(path, name, estimates, timed=True, zoned=True):
+    write_estimates(path, estimates_frame(name, estimates, timed, zoned))
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
@@ -60,7 +60,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
         with pytest.raises(SoftSensorError, match=r"cannot write .*out\.csv"):
-            write_estimates(path, "s", estimates())
+            written(path, "s", estimates())
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("out.csv", "old")]

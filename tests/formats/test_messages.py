@@ -17,7 +17,6 @@ from softsensor.formats.messages.encode import estimate_messages, reading_messag
 from softsensor.formats.messages.payloads import MAX_BYTES, MAX_DEPTH, Rejection
 from softsensor.formats.messages.presets import PRESETS, MessageFormat
 from softsensor.formats.status_codes import UndeclaredScheme, is_good
-from softsensor.sensor.alignment.merger import OFFSET
 from softsensor.sensor.records import BAD, Estimates, LabResult
 
 T = 1_767_225_600
@@ -40,11 +39,16 @@ def records(*values, key=None, stamp=NOW):
     ]
 
 
+def listed(readings):
+    columns = readings.times.tolist(), readings.columns.tolist(), readings.values.tolist()
+    return [list(reading) for reading in zip(*columns, strict=True)]
+
+
 def decode(layout, *values, timezone=None, **options):
     """The readings, as (seconds after T, tag, value), and the reasons for any rejections."""
     decoder = ReadingDecoder(MessageFormat.model_validate(layout), TAGS, timezone)
     table, refusals = decoder.decode(records(*values, **options), NOW)
-    readings = [(round(t - T, 6), TAGS[int(c)], v) for t, c, v in table[:, :3].tolist()]
+    readings = [(round(t - T, 6), TAGS[c], v) for t, c, v in listed(table)]
     return readings, [refusal.reason for refusal in refusals]
 
 
@@ -288,8 +292,8 @@ def test_mangled_messages_never_raise_or_disturb_the_good_ones(preset):
         SimpleNamespace(key=k, value=v, offset=n, timestamp=0) for n, (k, v) in enumerate(mixed)
     ]
     table, refusals = ReadingDecoder(layout, TAGS).decode(batch, NOW)
-    assert len(refusals) > len(mixed) / 4 and not np.isnan(table).any()
-    assert table[np.isin(table[:, OFFSET], kept), :3].tolist() == [
+    assert len(refusals) > len(mixed) / 4 and not np.isnan(table.table).any()
+    assert listed(table[np.isin(table.offsets, kept)]) == [
         [T + row, column, 2 * row + column] for row in range(20) for column in range(2)
     ]
     assert LabDecoder(TAGS).decode(batch, NOW)[1]
@@ -307,7 +311,7 @@ def test_lab_messages():
         ),
         NOW,
     )
-    assert [lab for lab, _ in results["SI"]] == [
+    assert [lab.result for lab in results["SI"]] == [
         LabResult(T, T + 3600, 0.48),
         LabResult(T, math.inf, None),
         LabResult(T, math.inf, 0.05, censored=True),
@@ -351,4 +355,4 @@ def test_the_manual_lists_every_preset_and_reason_and_its_examples_are_read():
         )
         tags = [tag for tag in ReadingDecoder(layout, ()).tag_names(batch) if "TI101" in tag]
         table, refusals = ReadingDecoder(layout, tags).decode(batch, NOW)
-        assert not refusals and table[:, 2].tolist() == [81.4] and 0 <= table[0, 0] - T < 1
+        assert not refusals and table.values.tolist() == [81.4] and 0 <= table.times[0] - T < 1

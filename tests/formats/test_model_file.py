@@ -6,26 +6,26 @@ import pytest
 from softsensor.errors import SoftSensorError
 from softsensor.formats.storage.codec import pack, unpack
 from softsensor.formats.storage.model_file import ModelFile, load_model, save_model
-from softsensor.sensor.engine import Engine
+from softsensor.sensor.starting import frozen
 from tests.sensors import furnace_events, furnace_settings, trained
 
 
 @pytest.fixture(scope="module")
 def model():
     settings = furnace_settings(model="auto", timezone="Asia/Tokyo", retrain={"every": "90min"})
-    return trained(settings, *furnace_events(600)).model
+    return trained(settings, *furnace_events(600)).champion
 
 
 @pytest.fixture
 def saved(model, tmp_path):
-    save_model(model, tmp_path / "silicon.model")
+    save_model(tmp_path / "silicon.model", model, None)
     return tmp_path / "silicon.model"
 
 
 def test_a_loaded_model_gives_the_same_estimates(model, saved):
-    loaded, (rows, _) = load_model(saved), furnace_events(100, first=700)
-    assert loaded.settings == model.settings
-    a, b = (Engine.from_model(m).score(rows) for m in (model, loaded))
+    (loaded, _), (rows, _) = load_model(saved), furnace_events(100, first=700)
+    assert loaded.model.settings.model_dump() == model.model.settings.model_dump()
+    a, b = (frozen(m).score(rows).estimates for m in (model, loaded))
     assert np.isfinite(a.lower).all()
     np.testing.assert_array_equal([a.estimate, a.lower], [b.estimate, b.lower])
 
@@ -40,8 +40,8 @@ def test_any_damage_is_a_clear_error(saved):
 
 
 def test_a_newer_format_is_refused(saved):
-    saved.write_bytes(saved.read_bytes().replace(b'"version":1', b'"version":2', 1))
-    with pytest.raises(SoftSensorError, match=r"format version 2.*upgrade"):
+    saved.write_bytes(saved.read_bytes().replace(b'"version":2', b'"version":9', 1))
+    with pytest.raises(SoftSensorError, match=r"format version 9.*upgrade"):
         load_model(saved)
 
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,69 +9,79 @@ import pytest
 
 from softsensor.arrays import Rows
 from softsensor.demo.furnace import PERIOD, blast_furnace
-from softsensor.errors import SoftSensorError
 from softsensor.models.metrics import rmse
-from softsensor.offline import backtest as replay
-from softsensor.search.workers import InProcess
+from softsensor.sensor.events import Events
 from softsensor.sensor.records import LabResult, Outcome
+from softsensor.sensor.replay import RETRAIN_DELAY, replay
 from tests.offline.commands import cells, refused, run
-from tests.sensors import furnace_events, furnace_settings
+from tests.sensors import furnace_events, furnace_settings, train, trained
 
 ROWS, START = 900, 720
 SILICON = "--target", "silicon", "--model", "kelm"
 
 
-def replayed(rows, labs):
-    return replay.backtest(furnace_settings(), rows, labs, rows.times[START], InProcess())
+def replayed(rows, labs, train=train, batch=ROWS):
+    """The events, and the time of each request for a retraining."""
+    sensor, requested = trained(furnace_settings(), rows[:START], labs), []
+    events, pending = Events(), None
+
+    def noted(request):
+        requested.append(sensor.time)
+        return train(request)
+
+    for at in range(START, len(rows), batch):
+        later, pending = replay(sensor, rows[at : at + batch], noted, pending=pending)
+        events += later
+    return events, requested
 
 
 @pytest.fixture(scope="module")
-def events():
+def plant():
     return furnace_events(ROWS)
 
 
 @pytest.fixture(scope="module")
-def result(events):
-    return replayed(*events)
+def run_through(plant):
+    return replayed(*plant)
 
 
-def test_each_row_from_the_start_has_an_estimate(events, result):
-    np.testing.assert_array_equal(result.estimates.times, events[0].times[START:])
+@pytest.fixture
+def result(run_through):
+    return run_through[0]
+
+
+def test_each_row_from_the_start_has_an_estimate(plant, result):
+    np.testing.assert_array_equal(result.estimates.times, plant[0].times[START:])
     assert np.isfinite(result.estimates.estimate).all()
 
 
-def test_a_challenger_can_serve_only_once_its_delay_has_passed(result):
-    assert result.swaps
-    assert [swap.decision for swap in result.swaps] == result.decisions[1:]
-    for swap in result.swaps:
-        assert swap.delivered + PERIOD == swap.requested + replay.RETRAIN_DELAY
-        following = result.estimates.times.searchsorted(swap.delivered) + 1
-        assert result.estimates.model[following] == swap.decision.champion
+def test_a_challenger_can_serve_only_once_its_delay_has_passed(run_through):
+    result, requested = run_through
+    assert requested
+    for asked, decision in zip(requested, result.decisions, strict=True):
+        assert decision.time + PERIOD == asked + RETRAIN_DELAY
+        following = result.estimates.times.searchsorted(decision.time) + 1
+        assert result.estimates.model[following] == decision.champion
 
 
-def test_nothing_depends_on_the_future_or_on_the_batches(events, result, monkeypatch):
-    rows, labs = events
+def test_nothing_depends_on_the_future_or_on_the_batches(plant, result):
+    rows, labs = plant
     # Just before a result arrives, and after a retraining.
-    arrival = next(lab.known for lab in labs if lab.known > result.swaps[0].delivered + PERIOD)
+    arrival = next(lab.known for lab in labs if lab.known > result.decisions[0].time + PERIOD)
     cut = int(rows.times.searchsorted(arrival))
     values = rows.values.copy()
     values[cut:] += values.std(axis=0)
     labs = [LabResult(x.sampled, x.known, x.value + 0.05 * (x.known >= arrival)) for x in labs]
-    monkeypatch.setattr(replay, "BATCH", 7)
-    altered = replayed(Rows(rows.times[: cut + 5], values[: cut + 5]), labs).estimates
+    altered = replayed(Rows(rows.times[: cut + 5], values[: cut + 5]), labs, batch=7)[0].estimates
     for field in ("estimate", "lower", "upper"):
         before, after = getattr(result.estimates, field), getattr(altered, field)
         np.testing.assert_allclose(after[: cut - START], before[: cut - START], rtol=1e-6)
         assert abs(after[-1] - before[len(after) - 1]) > 1e-4
 
 
-def test_a_failed_retraining_leaves_the_champion(events, monkeypatch):
-    def fail(*_):
-        raise SoftSensorError("it broke")
-
-    monkeypatch.setattr(replay, "retrain", fail)
-    result = replayed(*events)
-    assert {swap.decision.outcome for swap in result.swaps} == {Outcome.FAILED}
+def test_a_retraining_that_fails_for_any_reason_leaves_the_champion(plant):
+    result, _ = replayed(*plant, lambda request: train(replace(request, window=request.window[:0])))
+    assert {decision.outcome for decision in result.decisions} == {Outcome.FAILED}
     assert set(result.estimates.model) == {1}
 
 

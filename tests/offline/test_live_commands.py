@@ -219,7 +219,7 @@ def test_times_with_no_zone_stay_so_and_commands_work_with_the_service_stopped(t
             running.until(lambda health: health.status.model)
     lims = tmp_path / "lims.csv"
     lims.write_text("sampled,silicon\n2025-01-03T01:30:00Z,0.5\n")
-    assert "times of silicon have no zone" in refused("labs", site.path, "import", lims)
+    assert "times in silicon have no zone" in refused("labs", site.path, "import", lims)
     lims.write_text(lims.read_text().replace("Z", ""))
     run("labs", site.path, "import", lims)
     assert cells(run("labs", site.path, "list"), "2025-01-03T01:30:00")[1] == "0.5"

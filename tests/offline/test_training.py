@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 from softsensor.demo.furnace import blast_furnace
+from softsensor.formats.exports.plant_data import PlantData
 from softsensor.formats.storage.model_file import load_model
 from softsensor.models.metrics import rmse
-from softsensor.offline import scoring, training
+from softsensor.offline.holdout import train_and_test
 from softsensor.search.workers import InProcess
 from softsensor.sensor.records import LabResult
 from tests.offline.commands import cells, refused, run
@@ -59,8 +60,8 @@ def test_a_tags_name_stays_text_in_the_terminal(untimed):
 
 
 def test_the_saved_model_has_every_result_and_the_options(folder, untimed, timed):
-    assert len(load_model(folder / "table.model").examples) == 150
-    model = load_model(folder / "furnace.model")
+    assert len(load_model(folder / "table.model")[0].examples) == 150
+    model = load_model(folder / "furnace.model")[0].model
     assert (len(model.examples), model.settings.model, model.settings.seed) == (60, "kelm", 3)
     assert "Dead time" in timed
 
@@ -74,12 +75,11 @@ def test_predict_gives_each_row_its_estimate_whatever_the_columns_order(folder, 
     assert rmse(fresh["y"], written["estimate"]) < 0.15
 
 
-def test_predict_does_not_depend_on_its_batches_or_on_the_lab(folder, timed, monkeypatch):
+def test_predict_does_not_depend_on_the_lab(folder, timed):
     furnace = blast_furnace(500, first=720)
     furnace.to_csv(folder / "later.csv", index=False)
     furnace.drop(columns=["silicon", "reported"]).to_csv(folder / "blind.csv", index=False)
     run("predict", folder / "furnace.model", folder / "later.csv", "--out", folder / "one.out")
-    monkeypatch.setattr(scoring, "BATCH", 33)
     run("predict", folder / "furnace.model", folder / "blind.csv", "--out", folder / "many.out")
     one, many = (
         pd.read_csv(folder / name, parse_dates=["time"]) for name in ("one.out", "many.out")
@@ -91,15 +91,21 @@ def test_predict_does_not_depend_on_its_batches_or_on_the_lab(folder, timed, mon
 
 def test_held_out_results_cannot_reach_the_model_that_is_scored_on_them():
     rows, labs = furnace_events(540)
-    honest = training.train(furnace_settings(), rows, labs, True, InProcess())
+    honest = train_and_test(
+        PlantData(furnace_settings(), rows, labs, True, True, True, []), InProcess()
+    )
     assert sum(lab.sampled > honest.learned_until for lab in labs) == 9
     labs = [
         LabResult(lab.sampled, lab.known, lab.value + 0.05 * (lab.sampled > honest.learned_until))
         for lab in labs
     ]
-    altered = training.train(furnace_settings(), rows, labs, True, InProcess())
-    np.testing.assert_array_equal(altered.held_out.estimate, honest.held_out.estimate)
-    assert altered.model.examples.y.sum() == pytest.approx(honest.model.examples.y.sum() + 0.45)
+    altered = train_and_test(
+        PlantData(furnace_settings(), rows, labs, True, True, True, []), InProcess()
+    )
+    np.testing.assert_array_equal(altered.estimates.estimate, honest.estimates.estimate)
+    assert altered.engine.champion.examples.y.sum() == pytest.approx(
+        honest.engine.champion.examples.y.sum() + 0.45
+    )
 
 
 def test_bad_input_gets_one_clear_message(folder, untimed, timed, monkeypatch):

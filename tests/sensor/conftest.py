@@ -1,7 +1,7 @@
 import pytest
 
-from softsensor.sensor.engine import Engine
-from tests.sensors import add_up, furnace_events, furnace_settings, trained
+from softsensor.sensor.settings import Capacity
+from tests.sensors import furnace_events, furnace_settings, restarted, trained
 
 HISTORY = 1200
 
@@ -18,10 +18,9 @@ def new_sensor():
     """Makes copies of one sensor, trained on that furnace's history, with any changed settings."""
     rows, labs = furnace_events(7000)
     known = [lab for lab in labs if lab.sampled <= rows.times[HISTORY - 1]]
-    checkpoint = trained(furnace_settings(), rows[:HISTORY], known).checkpoint()
+    snapshot = trained(furnace_settings(), rows[:HISTORY], known).snapshot()
 
-    def make(**settings):
-        return Engine.restore(furnace_settings(**settings), add_up([checkpoint]))
+    def make(capacity=None, **settings):
+        return restarted(snapshot, furnace_settings(**settings), capacity=capacity or Capacity())
 
-    make.checkpoint = checkpoint
     return make

@@ -6,10 +6,13 @@ import pytest
 
 from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
-from softsensor.sensor import memory
+from softsensor.formats.storage.codec import pack
 from softsensor.sensor.engine import Engine
+from softsensor.sensor.explanation import explain
+from softsensor.sensor.history.rows import BLOCK, GAP
 from softsensor.sensor.records import SILENT, Estimates, Fault, LabResult, LabState, Quality
-from tests.sensors import add_up, furnace_events, furnace_settings, play, trained
+from softsensor.sensor.settings import Capacity
+from tests.sensors import blank, furnace_events, furnace_settings, play, restarted, trained
 
 
 def assert_same(a, b):
@@ -19,18 +22,18 @@ def assert_same(a, b):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_batches_do_not_matter(new_sensor, furnace, monkeypatch, seed):
-    monkeypatch.setattr(memory, "HISTORY_CELLS", 8 * 3000)  # so that rows are merged on the way
+def test_batches_do_not_matter(new_sensor, furnace, seed):
+    small = Capacity(history_cells=8 * 3000)  # so that rows are merged on the way
     rows, labs = furnace
-    whole, cut = new_sensor(), new_sensor()
+    whole, cut = new_sensor(small), new_sensor(small)
     whole.add_labs(labs)
     parts, waiting = [], list(labs)
     cuts = np.sort(np.random.default_rng(seed).choice(len(rows), 60, replace=False))
     for start, end in pairwise(np.unique([0, 1, 2, *cuts, len(rows)])):
         cut.add_labs([lab for lab in waiting if lab.known <= rows.times[end - 1]])
         waiting = [lab for lab in waiting if lab.known > rows.times[end - 1]]
-        parts.append(cut.score(rows[start:end]))
-    assert_same(whole.score(rows), Estimates.join(parts))
+        parts.append(cut.score(rows[start:end]).estimates)
+    assert_same(whole.score(rows).estimates, Estimates.join(parts))
     assert np.diff(whole.history_rows.times).max() > whole.period
 
 
@@ -41,38 +44,56 @@ def test_a_lab_result_acts_from_when_it_is_known(new_sensor, furnace):
     for shift in (0, 0.03):
         sensor = new_sensor()
         sensor.add_labs([replace(x, value=x.value + shift) if x is changed else x for x in labs])
-        results.append(sensor.score(rows).estimate)
+        results.append(sensor.score(rows).estimates.estimate)
     first = np.flatnonzero(results[0] != results[1])[0]
     assert first == rows.times.searchsorted(changed.known)
 
 
 def test_a_restored_sensor_goes_on_as_if_nothing_happened(new_sensor, furnace):
     rows, labs = furnace
-    sensor, checkpoints = new_sensor(), [new_sensor.checkpoint]
+    sensor = new_sensor()
     sensor.add_labs(labs)
     for start, end in pairwise([0, 150, 400, 4300]):
         (play if end < 1000 else Engine.score)(sensor, rows[start:end])
-        checkpoints.append(sensor.checkpoint())
-    restored = Engine.restore(sensor.settings, add_up(checkpoints))
+    restored = restarted(sensor.snapshot())
     assert restored.status() == sensor.status()
     assert restored.lab_entries == sensor.lab_entries
-    assert_same(restored.score(rows[4300:4800]), sensor.score(rows[4300:4800]))
+    assert_same(restored.score(rows[4300:4800]).estimates, sensor.score(rows[4300:4800]).estimates)
 
 
-def test_checkpoints_are_incremental(new_sensor, furnace):
-    sensor = new_sensor()
-    sensor.score(furnace[0][:3])
-    checkpoint = sensor.checkpoint()
-    assert (len(checkpoint.rows), checkpoint.all_rows, len(checkpoint.raw)) == (3, False, 3)
-    assert (checkpoint.profile, checkpoint.labs, checkpoint.models) == (None, [], [])
+def test_reading_changes_nothing_and_a_snapshot_stays_as_it_was_taken(new_sensor, furnace):
+    sensor, (rows, labs) = new_sensor(Capacity(history_cells=8 * 3000)), furnace
+    sensor.add_labs(labs)
+    sensor.score(rows[:300])
+    snapshot = sensor.snapshot()
+    taken = pack(snapshot)
+    assert sensor.due and sensor.status() and sensor.lab_entries and sensor.history_rows
+    explain(snapshot, sensor.champion, sensor.time)
+    assert pack(sensor.snapshot()) == taken
+    for each in (sensor, Engine(snapshot)):
+        play(each, rows[300:310])
+        each.score(rows[310:4500])
+        each.switch_tag("oxygen", on=False)
+        each.freeze(True)
+    assert pack(snapshot) == taken
+
+
+def test_events_tell_of_every_estimate_and_change_in_the_ledger(new_sensor, furnace):
+    sensor, (rows, labs) = new_sensor(), furnace
+    told = {entry.sampled: entry for entry in sensor.lab_entries}
+    events = sensor.add_labs(labs)
+    events += sensor.score(rows[:300])
+    events += sensor.overrule_lab(sensor.lab_entries[-4].sampled, LabState.WITHDRAWN)
+    assert list((told | {e.sampled: e for e in events.labs}).values()) == sensor.lab_entries
+    assert events.estimates.times.tolist() == rows.times[:300].tolist()
 
 
 def test_old_and_repeated_rows_are_dropped(new_sensor, furnace):
     sensor, rows = new_sensor(), furnace[0]
     order = [0, 1, 1, 0, 3, 2, 4]
-    estimates = sensor.score(Rows(rows.times[order], rows.values[order]))
+    estimates = sensor.score(Rows(rows.times[order], rows.values[order])).estimates
     assert estimates.times.tolist() == rows.times[[0, 1, 3, 4]].tolist()
-    assert len(sensor.score(rows[:5])) == 0
+    assert len(sensor.score(rows[:5]).estimates) == 0
 
 
 def test_intervals_cover_nine_in_ten(new_sensor, furnace):
@@ -86,7 +107,7 @@ def test_intervals_cover_nine_in_ten(new_sensor, furnace):
 
 def test_without_history_it_collects_and_says_so():
     rows, labs = furnace_events(440)
-    sensor = Engine(furnace_settings())
+    sensor = blank(furnace_settings())
     sensor.add_labs(labs)
     estimates, decisions = play(sensor, rows)
     collecting = estimates.model == 0
@@ -104,7 +125,7 @@ def test_the_checks_follow_the_plant_while_it_collects():
     swing = 1 - np.cos(np.outer(times - times[0], [1 / 9000, 1 / 7000]))
     values = 10 * swing**2 + rng.normal(0, 0.02, swing.shape)
     results = values[::1500] @ [0.3, -0.1] + rng.normal(0, 0.05, 40)
-    sensor = Engine(furnace_settings(inputs=("feed", "steam")))
+    sensor = blank(furnace_settings(inputs=("feed", "steam")))
     sensor.add_labs([*map(LabResult, times[::1500], times[::1500] + 60, results)])
     estimates, decisions = play(sensor, Rows(times, values))
     assert decisions[0].trigger == "first"
@@ -114,7 +135,7 @@ def test_the_checks_follow_the_plant_while_it_collects():
 
 def test_a_history_that_is_coarser_than_the_period_keeps_its_lab_results():
     rows, labs = furnace_events(600)
-    sensor = Engine(furnace_settings(period="10s"))
+    sensor = blank(furnace_settings(period="10s"))
     sensor.load_history(rows, [replace(lab, sampled=lab.sampled + 200) for lab in labs[1:]])
     assert {entry.state for entry in sensor.lab_entries} == {LabState.ACCEPTED}
 
@@ -122,10 +143,10 @@ def test_a_history_that_is_coarser_than_the_period_keeps_its_lab_results():
 def test_a_sample_in_a_gap_in_the_rows_is_unusable():
     rows, labs = furnace_events(600)
     kept = np.r_[:300, 360:600]
-    sensor = Engine(furnace_settings())
+    sensor = blank(furnace_settings())
     sensor.load_history(Rows(rows.times[kept], rows.values[kept]), labs)
     unusable = [entry.sampled for entry in sensor.lab_entries if entry.state is LabState.UNUSABLE]
-    start, end = rows.times[[299 + memory.GAP, 360]]
+    start, end = rows.times[[299 + GAP, 360]]
     assert unusable == [lab.sampled for lab in labs if start < lab.sampled < end] != []
 
 
@@ -147,11 +168,11 @@ def test_a_mistyped_result_in_the_history_is_not_learned():
     sensor = trained(furnace_settings(), rows, labs)
     suspects = [e.sampled for e in sensor.lab_entries if e.state is LabState.SUSPECT]
     assert suspects == [labs[20].sampled]
-    assert labs[20].sampled not in sensor.model.examples.sampled
+    assert labs[20].sampled not in sensor.champion.examples.sampled
 
 
 def test_equal_targets_in_a_table_without_times_all_count():
-    sensor = Engine(furnace_settings(), timed=False)
+    sensor = blank(furnace_settings(), timed=False)
     rows = Rows(np.arange(90.0), np.random.default_rng(0).random((90, 8)))
     sensor.load_history(rows, [LabResult(time, time, time // 10) for time in rows.times.tolist()])
     assert len(sensor.lab_entries) == 90
@@ -161,13 +182,14 @@ def test_the_window_stays_bounded(new_sensor, furnace):
     sensor = new_sensor(retrain={"window": "3d"})  # 72 results
     sensor.add_labs(furnace[1])
     sensor.score(furnace[0][:2500])
-    assert 72 <= len(sensor.model.examples) <= 81
-    assert sensor.model.examples.sampled.min() > sensor.time - 3.5 * 86400
+    assert 72 <= len(sensor.champion.examples) <= 81
+    assert sensor.champion.examples.sampled.min() > sensor.time - 3.5 * 86400
 
 
-def test_no_window_is_longer_than_the_limit(new_sensor, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_WINDOW", 50)
-    assert len(new_sensor(retrain={"window": "1000w"}).model.examples) == 50
+def test_no_window_is_longer_than_the_limit(new_sensor):
+    sensor = new_sensor(Capacity(window=50), retrain={"window": "1000w"})
+    sensor.overrule_lab(sensor.lab_entries[0].sampled, LabState.WITHDRAWN)
+    assert len(sensor.champion.examples) == 50
 
 
 def test_explain_gives_the_row_of_an_estimate_and_its_causes(new_sensor, furnace):
@@ -175,7 +197,7 @@ def test_explain_gives_the_row_of_an_estimate_and_its_causes(new_sensor, furnace
     sensor.add_labs(furnace[1])
     sensor.switch_tag("top_pressure", on=False)
     sensor.score(rows)
-    told = sensor.explain(rows.times[60] + 1)
+    told = explain(sensor.snapshot(), sensor.champion, rows.times[60] + 1)
     assert told.time == rows.times[60]
     assert [i.tag for i in told.inputs if i.fault] == ["top_pressure"]
     assert told.last_lab.sampled == max(x.sampled for x in furnace[1] if x.known <= told.time)
@@ -190,47 +212,46 @@ class TestChangedSettings:
         assert sensor.lab_entries == before.lab_entries
         values = np.column_stack([np.arange(60.0), rows.values[:, ::-1][:, 1:]])
         estimates, (decision,) = play(sensor, Rows(rows.times, values))
-        assert decision.lab_results == len(before.model.examples)
+        assert decision.lab_results == len(before.champion.examples)
         assert estimates.model[-1] == 2
-        assert abs(estimates.estimate[-1] - before.score(rows).estimate[-1]) < 0.05
+        assert abs(estimates.estimate[-1] - before.score(rows).estimates.estimate[-1]) < 0.05
 
     def test_another_target_drops_it(self, new_sensor):
         sensor = new_sensor(target="sulfur")
-        assert (sensor.lab_entries, sensor.model) == ([], None)
+        assert (sensor.lab_entries, sensor.champion) == ([], None)
         assert len(sensor.history_rows) == len(new_sensor().history_rows)
 
     def test_an_excluded_period_leaves_the_model(self, new_sensor):
         period = {"start": "2025-01-02T00:00:00Z", "end": "2025-01-02T09:59:00Z"}
         sensor = new_sensor(exclude=[period])
-        assert len(sensor.model.examples) == len(new_sensor().model.examples) - 10
+        assert len(sensor.champion.examples) == len(new_sensor().champion.examples) - 10
         assert sensor.due
 
     def test_a_window_that_grows_back_into_an_excluded_period_leaves_it_out(self, new_sensor):
         short = new_sensor(retrain={"window": "40h"})
         period = {"start": "2025-01-02T00:00:00Z", "end": "2025-01-02T09:59:00Z"}
-        stored = add_up([new_sensor.checkpoint, short.checkpoint()])
-        sensor = Engine.restore(furnace_settings(exclude=[period]), stored)
-        assert len(sensor.model.examples) == len(new_sensor().model.examples) - 10
+        sensor = restarted(short.snapshot(), furnace_settings(exclude=[period]))
+        assert len(sensor.champion.examples) == len(new_sensor().champion.examples) - 10
 
     def test_with_everything_excluded_it_collects_again(self, new_sensor, furnace):
         sensor = new_sensor(exclude=[{"start": "2020-01-01", "end": "2030-01-01"}])
-        assert sensor.score(furnace[0][:1]).reasons == [("collecting",)]
+        assert sensor.score(furnace[0][:1]).estimates.reasons == [("collecting",)]
 
     def test_a_new_running_tag_leaves_the_checks_on(self, new_sensor, furnace):
         sensor, rows = new_sensor(running={"tag": "blower", "above": 1}), furnace[0][:3]
         values = np.column_stack([rows.values, [5, 5, 0]])
         values[1, 0] = -9999
-        reasons = sensor.score(Rows(rows.times, values)).reasons
+        reasons = sensor.score(Rows(rows.times, values)).estimates.reasons
         assert reasons == [(), (f"range:{sensor.settings.inputs[0]}",), ("plant_down",)]
 
     def test_other_inputs_keep_the_value_of_a_tag_that_has_long_been_silent(self):
-        times = 1.7e9 + 60 * np.arange(2.0 * memory.BLOCK + 10)
+        times = 1.7e9 + 60 * np.arange(2.0 * BLOCK + 10)
         values = np.random.default_rng(0).normal(50, 1, (len(times), 3))
         values[:, 0] = np.append(7.0, np.full(len(times) - 1, SILENT))
-        before = Engine(furnace_settings(inputs=("setpoint", "feed", "steam")))
-        before.load_history(Rows(times, values)[: -memory.BLOCK], [])
+        before = blank(furnace_settings(inputs=("setpoint", "feed", "steam")))
+        before.load_history(Rows(times, values)[:-BLOCK], [])
         settings = furnace_settings(inputs=("setpoint", "feed"))
-        sensor = Engine.restore(settings, add_up([before.checkpoint()]))
-        sensor.score(Rows(times, values[:, :2])[-memory.BLOCK :])
+        sensor = restarted(before.snapshot(), settings)
+        sensor.score(Rows(times, values[:, :2])[-BLOCK:])
         assert sensor.status().faults["setpoint"] is Fault.NONE
         assert sensor.history_rows.values[-1, 0] == 7

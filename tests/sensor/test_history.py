@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from softsensor.sensor.history.rows import History, Tape, thin
+from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, continues
+from softsensor.sensor.history.thinning import thin
 
 
 def random_history(seed, count):
     rng = np.random.default_rng(seed)
     times = np.cumsum(rng.choice([60.0, 60.0, 60.0, 180.0], count))
     faults = (rng.random((count, 2)) < 0.001).astype(np.uint8)
-    return History.unscored(times, rng.normal(5, 1, (count, 2)), faults, np.ones(count, bool))
+    return CleanedRows.unscored(times, rng.normal(5, 1, (count, 2)), faults, np.ones(count, bool))
 
 
 def integral(history):
@@ -29,12 +30,13 @@ def test_thinning_keeps_integrals_samples_and_recent_rows(seed):
     assert thinned.faults[thinned.times.searchsorted(full.times[full.faults[:, 0] > 0]), 0].all()
 
 
-def test_a_tape_reports_each_row_once():
+def test_a_buffer_continues_all_that_it_has_given_out():
     full = random_history(0, 5000)
-    tape = Tape(full[:10])
-    assert [len(tape.changes()[0]), tape.changes()] == [10, (None, False)]
+    buffer, given = RowBuffer(full[:10]), []
     for start in range(10, 5000, 499):
-        tape.append(full[start : start + 499])
-    rows, replaces = tape.changes()
-    assert not replaces
-    np.testing.assert_array_equal(rows.values, full.values[10:])
+        given.append(buffer.rows)
+        buffer.append(full[start : start + 499])
+    np.testing.assert_array_equal(buffer.rows.values, full.values)
+    assert all(continues(buffer.rows, earlier) for earlier in given)
+    assert not continues(given[1], buffer.rows)
+    assert not continues(buffer.rows[1:], given[-1])

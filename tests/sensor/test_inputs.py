@@ -13,13 +13,12 @@ from benchmarks.wandering_plant import PERIOD, related_tags, wander
 from softsensor.arrays import Rows
 from softsensor.formats.storage.codec import pack, unpack
 from softsensor.sensor.inputs.imputation import conditional_means
+from softsensor.sensor.inputs.profile import InputProfile, learn_profile
 from softsensor.sensor.inputs.recovery import Influence
 from softsensor.sensor.inputs.validation import (
-    InputProfile,
     InputState,
     Screened,
     input_drift,
-    learn_profile,
     screen,
     start_inputs,
 )
@@ -45,7 +44,7 @@ def screened(values, off=(), influence=None, **more):
     """All rows, screened with what the first of them teach."""
     settings, rows = setting(values, **more), rows_of(values)
     profile = learn_profile(rows[:HISTORY], None, None, settings, PERIOD, True)
-    return screen(rows, profile, start_inputs(settings), settings, off, influence=influence)
+    return screen(rows, profile, start_inputs(settings, off), settings, influence=influence)
 
 
 def tags(seed=0, rows=5000, count=6):
@@ -102,12 +101,12 @@ def test_batches_and_checkpoints_do_not_matter(seed):
     rows = Rows(np.cumsum(rng.choice([30.0, 60, 9000], 6000, p=[0.2, 0.79, 0.01])), values)
     profile = learn_profile(rows[:HISTORY], None, None, settings, PERIOD, True)
     profile = unpack(pack(profile), InputProfile)
-    at_once, state, parts = start_inputs(settings), start_inputs(settings), []
+    at_once, state, parts = start_inputs(settings, ["t2"]), start_inputs(settings, ["t2"]), []
     influence = Influence(np.full(18, 1 / 18), rng.uniform(0, 900, 18), 600.0)
-    whole = screen(rows, profile, at_once, settings, ["t2"], influence=influence)
+    whole = screen(rows, profile, at_once, settings, influence=influence)
     cuts = [0, 0, *np.cumsum(rng.choice([1, 1, 1, 2, 3, 9, 200], 150)).clip(0, 6000), 6000]
     for start, end in pairwise(cuts):
-        parts.append(screen(rows[start:end], profile, state, settings, ["t2"], influence=influence))
+        parts.append(screen(rows[start:end], profile, state, settings, influence=influence))
         state = unpack(pack(state), InputState)
     assert set(np.unique(whole.faults)) == set(Fault)
     assert np.isfinite(whole.values).all()

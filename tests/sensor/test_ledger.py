@@ -1,18 +1,17 @@
 import numpy as np
 import pytest
 
-from softsensor.sensor.history.ledger import Ledger
+from softsensor.sensor.history.ledger import Ledger, additions
 from softsensor.sensor.history.outliers import OutlierTest, outliers
 from softsensor.sensor.records import LabEntry, LabState
 
 
 def filed(values, estimate=None, period=1):
-    ledger, doubt = Ledger(), OutlierTest.of(0.35, np.array([0.0, 1.0]), (-np.inf, np.inf))
+    ledger, test = Ledger(), OutlierTest.of(0.35, np.array([0.0, 1.0]), (-np.inf, np.inf))
     bounds = (None, None) if estimate is None else (estimate - 0.1, estimate + 0.1)
     for time, value in enumerate(values):
         entry = LabEntry(time, time, value, LabState.ACCEPTED, estimate, *bounds)
-        if not ledger.note_repeat(entry, period):
-            ledger.file(entry, doubt)
+        ledger.enter(entry, test, period)
     return ledger
 
 
@@ -63,11 +62,14 @@ def test_outliers_in_a_history():
     assert np.flatnonzero(outliers(values)).tolist() == [20, 60, 61]
 
 
-def test_news_tells_additions_from_corrections():
-    ledger = filed([0.1, 0.2, 0.3])
-    assert [entry.value for entry in ledger.news()] == [0.1, 0.2, 0.3]
-    ledger.file(LabEntry(1, 9, 0.2, LabState.ACCEPTED), OutlierTest())
-    assert ledger.news() == []
-    ledger.file(LabEntry(1, 9, 0.25, LabState.ACCEPTED), OutlierTest())
-    assert ledger.news() is None
+def test_changes_tell_additions_from_corrections():
+    ledger = filed([0.1, 0.2])
+
+    def enter(sampled, value):
+        entry = LabEntry(sampled, 9, value, LabState.ACCEPTED)
+        return additions(ledger.enter(entry, OutlierTest(), None))
+
+    assert [entry.value for entry in enter(2, 0.3)] == [0.3]
+    assert enter(1, 0.2) == []
+    assert enter(1, 0.25) is None
     assert ledger.counts.total() == 3

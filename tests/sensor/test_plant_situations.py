@@ -11,9 +11,9 @@ import pytest
 from benchmarks import quality
 from benchmarks.quality import Rig, error, run
 from benchmarks.wandering_plant import GAINS, LAB_DELAY, LAB_EVERY, PERIOD, TAGS, simulate
-from softsensor.sensor.engine import Engine
 from softsensor.sensor.records import BAD, SILENT, Fault, LabResult, LabState, Quality, Reason
 from softsensor.sensor.settings import Excluded, Running, SensorSettings
+from tests.sensors import blank
 
 HISTORY = 4000
 RUNNING = Running(tag="pressure", above=25, settle="30min")
@@ -42,7 +42,7 @@ def entry_at(sensor, time):
 
 
 def has_learned(sensor, times):
-    return np.isin(times, sensor.model.examples.sampled)
+    return np.isin(times, sensor.champion.examples.sampled)
 
 
 def assert_same(estimates, expected, part=slice(None)):
@@ -162,7 +162,7 @@ def test_the_same_checks_clean_the_history():
     true = plant.readings.copy()
     plant.readings[::97, 0], plant.readings[50::131, 1] = -9999, 58
     plant.readings[700:800, 2] = 0
-    sensor = Engine(SensorSettings(target="purity", inputs=TAGS))
+    sensor = blank(SensorSettings(target="purity", inputs=TAGS))
     sensor.load_history(plant.rows, plant.labs())
     assert np.abs(sensor.history_rows.values - true).max() < 2
 
@@ -178,7 +178,7 @@ def test_a_plant_that_is_down_is_bad_and_teaches_nothing(rig):
     assert status.running is False and not status.drift and (status.residual_drift or 0) < 1
     assert set(during.reasons[100:]) == {("plant_down",)}
     assert (during.quality[100:] == Quality.BAD).all() and np.isnan(during.estimate[100:]).all()
-    after = sensor.score(plant.rows[390:700])
+    after = sensor.score(plant.rows[390:700]).estimates
     assert rows_with(after, "plant_down") == [*range(40)]
     assert (after.quality[40:] == Quality.GOOD).mean() > 0.9
     assert not has_learned(sensor, plant.times[100:430]).any()
@@ -227,7 +227,7 @@ def test_a_late_result_joins_the_inputs_at_its_sampling_time(rig, healthy):
     assert entry.estimate == pytest.approx(healthy.estimate[SAMPLE])
     punctual, _ = rig.start()
     run(punctual, plant, 600)
-    late, expected = sensor.model.examples, punctual.model.examples
+    late, expected = sensor.champion.examples, punctual.champion.examples
     assert not np.array_equal(late.sampled, expected.sampled)
     np.testing.assert_allclose(late.x[late.sampled.argsort()], expected.x, 1e-6)
 
@@ -266,7 +266,7 @@ def test_a_mistyped_result_warns_at_once_and_is_not_learned(rig):
     assert estimates.quality[ARRIVAL] == Quality.UNCERTAIN
     assert entry_at(sensor, sampled).state is LabState.SUSPECT and not has_learned(sensor, sampled)
     assert quality.cost_of_typo(rig, lambda value: 10 * value) < 0.05
-    sensor.accept_lab(sampled)
+    sensor.overrule_lab(sampled, LabState.ACCEPTED)
     assert has_learned(sensor, sampled)
 
 
@@ -303,7 +303,7 @@ def test_an_analyser_that_holds_its_value_gives_one_result_a_cycle():
         for lab in cycles
         for row in range(LAB_EVERY)
     ]
-    sensor = Engine(SensorSettings(target="purity", inputs=TAGS))
+    sensor = blank(SensorSettings(target="purity", inputs=TAGS))
     sensor.load_history(plant.rows[:800], held)
     sensor.score(plant.rows[800:])
     assert [entry.sampled for entry in sensor.lab_entries] == [lab.sampled for lab in cycles]

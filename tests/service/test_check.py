@@ -1,31 +1,22 @@
 from contextlib import nullcontext
 
-import pytest
-from click.testing import CliRunner
-
 from softsensor.arrays import Rows
-from softsensor.cli import main
 from softsensor.demo.furnace import TAGS
 from softsensor.errors import SoftSensorError
+from softsensor.service.preflight.checks import check
 from tests.brokers import read_topic
+from tests.offline.commands import refused
 from tests.serving import HISTORY, LIVE, LIVE_LABS, ROWS, write_history
 
 FIRST = next(iter(TAGS))
 
 
-@pytest.fixture(autouse=True)
-def no_ray(monkeypatch):
-    monkeypatch.setattr("softsensor.service.preflight.checks.open_workers", lambda _: nullcontext())
-
-
-def problems(site):
-    result = CliRunner().invoke(
-        main, ["check", str(site.path), "--listen", "0s"], catch_exceptions=False
-    )
-    found = [line for line in result.stdout.splitlines() if line.startswith("problem")]
-    assert (result.exit_code != 0) == bool(found), result.output
-    site.output = result.stdout
-    return "\n".join(found)
+def problems(site, workers=lambda address: nullcontext()):
+    """What `check` finds wrong. All its findings are left in `site.output`."""
+    found = list(check(site.config, list(site.sensors), 0.0, workers))
+    lines = [f"{finding.level} {subject}: {finding.text}" for subject, finding in found]
+    site.output = "\n".join(lines)
+    return "\n".join(line for line in lines if line.startswith("problem"))
 
 
 def test_a_sound_configuration_passes_and_nothing_is_written(site):
@@ -83,11 +74,14 @@ def test_it_compares_a_history_in_local_time_with_the_stream(site):
     assert not problems(site.add(trained=False, history=history, timezone="Etc/GMT-3"))
 
 
-def test_it_reports_an_empty_topic_and_a_lost_ray(site, monkeypatch):
+def test_it_reports_an_empty_topic_and_a_lost_ray(site):
     def unreachable(address):
         raise SoftSensorError("no head node answers")
 
-    monkeypatch.setattr("softsensor.service.preflight.checks.open_workers", unreachable)
-    found = problems(site.add())
+    found = problems(site.add(), unreachable)
     assert f"no message has come on {site.readings}" in found
     assert "Ray: no head node answers" in found
+
+
+def test_the_command_fails_if_there_is_a_problem(site):
+    assert "1 problem to put right" in refused("check", site.add().path, "--listen", "0s")

@@ -3,19 +3,16 @@
 import numpy as np
 import pytest
 
-from softsensor.demo.furnace import TAGS, TARGET
+from softsensor import SoftSensor
+from softsensor.demo.furnace import TAGS, TARGET, blast_furnace
 from softsensor.formats.messages.encode import lab_message, reading_messages
 from softsensor.formats.messages.presets import PRESETS, MessageFormat
-from softsensor.offline.backtest import backtest
-from softsensor.search.workers import InProcess
-from softsensor.sensor.engine import Engine
 from tests.brokers import new_topic, producer
-from tests.sensors import furnace_settings
 from tests.serving import (
-    LABS,
+    HISTORY,
     LIVE,
     LIVE_LABS,
-    ROWS,
+    PERIOD,
     SAME,
     LocalRetrainer,
     Site,
@@ -25,49 +22,35 @@ from tests.serving import (
 )
 
 
-@pytest.fixture(scope="module")
-def replay():
-    result = backtest(furnace_settings(), ROWS[:900], LABS, LIVE.times[0], InProcess())
-    assert result.swaps
-    return result
-
-
 @pytest.mark.parametrize("live", [False, True], ids=["backlog", "live"])
-def test_serve_gives_the_estimates_of_a_backtest(site, replay, live, monkeypatch):
-    rows, swaps, score, clock = LIVE[:300], list(replay.swaps), Engine.score, [0.0]
-
-    def score_up_to_the_next_swap(sensor, rows, *, pause=False):
-        later = [swap.delivered for swap in swaps if swap.delivered > sensor.time]
-        estimates = score(
-            sensor,
-            rows[: rows.times.searchsorted(min(later, default=np.inf), "right")],
-            pause=pause,
-        )
-        clock[0] = sensor.time
-        return estimates
+def test_serve_gives_the_estimates_of_a_backtest(site, live):
+    """A backtest takes a retraining to last ten minutes, so here it is made to last as long."""
+    rows, table = LIVE[:300], blast_furnace(HISTORY + 300)
+    result = SoftSensor(TARGET, model="kelm").backtest(table, table["time"][HISTORY])
+    swaps = [decision.time for decision in result.report.decisions[1:]]
+    labs = [lab for lab in LIVE_LABS if lab.known <= rows.times[-1]]
+    cuts = np.random.default_rng(0).choice(rows.times, 10 * live).tolist()
+    allowed = []
 
     def ready(request):
-        if swaps and clock[0] == swaps[0].delivered:
-            assert request.window.rows.times[-1] == swaps.pop(0).requested
-            return True
-        return False
+        return bool(allowed) and request.window.rows.times[-1] == allowed.pop() - PERIOD
 
-    monkeypatch.setattr(Engine, "score", score_up_to_the_next_swap)
-    labs = [lab for lab in LIVE_LABS if lab.known <= rows.times[-1]]
+    assert swaps
     if not live:
-        site.send_rows(rows)
         site.send_labs(labs)
     with serving(site.add().config, retrainer=LocalRetrainer(ready)) as running:
-        ends = np.random.default_rng(0).choice(len(rows), 10, replace=False) if live else []
-        start = 0
-        for end in sorted({*ends, len(rows) - 1}) * live:
-            site.send_labs([lab for lab in labs if lab.known <= rows.times[end]])
-            site.send_rows(rows[start : end + 1])
-            running.reaches(rows.times[end])
-            labs, start = [lab for lab in labs if lab.known > rows.times[end]], end + 1
-        running.reaches(rows.times[-1])
-    assert not swaps
-    assert_same(site.published(), replay.estimates)
+        for end in sorted({*swaps, *cuts, rows.times[-1]}):
+            if live:
+                site.send_labs([lab for lab in labs if lab.known <= end])
+                labs = [lab for lab in labs if lab.known > end]
+            count = rows.times.searchsorted(end, "right")
+            site.send_rows(rows[:count])
+            rows = rows[count:]
+            running.reaches(end)
+            if end in swaps:
+                allowed.append(end)
+                running.until(lambda h, end=end: sum(h.status.retrains.values()) > swaps.index(end))
+    assert_same(site.published(), result.report.estimates)
 
 
 def test_every_message_shape_gives_the_same_estimates(broker, tmp_path):
@@ -88,15 +71,15 @@ def test_every_message_shape_gives_the_same_estimates(broker, tmp_path):
 
 
 @pytest.mark.parametrize("room", [2_000_000, 2000], ids=["roomy", "crowded"])
-def test_tags_on_four_partitions_as_a_backlog(broker, tmp_path, monkeypatch, room):
-    monkeypatch.setattr("softsensor.service.scorer.WAITING_READINGS", room)
-    monkeypatch.setattr("softsensor.service.kafka.consumer.SLICE", 100)
+def test_tags_on_four_partitions_as_a_backlog(broker, tmp_path, room):
     site, rows = Site(broker, tmp_path, partitions=4), LIVE[:400]
     # Uneven shares, so that some partitions run far ahead of others.
     shares = dict(zip(TAGS, [0, 0, 0, 0, 1, 1, 2, 3], strict=True))
     site.send_rows(rows, "umh", partition=lambda _, key: shares[key.decode()])
     site.send_labs(LIVE_LABS)
-    with serving(site.add(format="umh").config) as running:
+    with serving(
+        site.add(format="umh").config, waiting_readings=room, batch_records=100
+    ) as running:
         assert not any(running.reaches(rows.times[-3]).rejected.values())
     assert_same(site.published()[:398], expected(rows[:398], LIVE_LABS))
 

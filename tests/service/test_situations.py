@@ -10,11 +10,11 @@ from softsensor.demo.furnace import TAGS, TARGET
 from softsensor.errors import SoftSensorError
 from softsensor.formats.messages.decode import ReadingDecoder
 from softsensor.formats.times import format_time
-from softsensor.sensor.engine import Engine
 from softsensor.sensor.records import LabState
+from softsensor.service.kafka.producer import Producer
 from softsensor.service.scorer import Service
-from softsensor.service.state.store import open_sensor
 from tests.brokers import new_topic
+from tests.clusters import until
 from tests.health import get
 from tests.serving import (
     HISTORY,
@@ -22,6 +22,7 @@ from tests.serving import (
     LIVE,
     LIVE_LABS,
     ROWS,
+    LocalRetrainer,
     assert_same,
     expected,
     first_sensor,
@@ -29,6 +30,7 @@ from tests.serving import (
     serving,
     write_history,
 )
+from tests.states import open_sensor, store_in
 
 
 def row(time, index=0):
@@ -63,11 +65,9 @@ def test_bad_messages_are_counted_dead_lettered_passed_and_never_retried(site):
     assert letter["message"].startswith("[[[") and len(letter["message"]) < 10_000
 
 
-def test_a_silent_stream_is_announced_and_delayed_data_is_still_scored(site, monkeypatch):
-    monkeypatch.setattr("softsensor.service.pipeline.VALID_FOR", 0)
-    monkeypatch.setattr("softsensor.service.pipeline.SHORTEST_SILENCE", 0.5)
+def test_a_silent_stream_is_announced_and_delayed_data_is_still_scored(site):
     site.send_rows(LIVE[:5])
-    with serving(site.add().config) as running:
+    with serving(site.add().config, silence=0.5) as running:
         running.until(lambda health: health.silent and health.status.time == LIVE.times[4])
         site.send_rows(LIVE[5:10])
         running.reaches(LIVE.times[9])
@@ -77,15 +77,18 @@ def test_a_silent_stream_is_announced_and_delayed_data_is_still_scored(site, mon
     assert notice["estimate"] is None and seconds(notice["time"]) > time.time() - 600
 
 
-def test_sensors_share_one_decoding_and_unused_tags_reach_no_metric(site, monkeypatch):
-    decoded, decode = [], ReadingDecoder.decode
-    monkeypatch.setattr(
-        ReadingDecoder, "decode", lambda *args: decoded.extend(args[1]) or decode(*args)
-    )
+def test_sensors_share_one_decoding_and_unused_tags_reach_no_metric(site):
+    decoded = []
+
+    class Counting(ReadingDecoder):
+        def decode(self, records, now):
+            decoded.extend(records)
+            return super().decode(records, now)
+
     unused = {f"unused{number}": 1.0 for number in range(3000)}
     site.send(site.readings, *(row(LIVE.times[i], i) | unused for i in range(10)))
     site.add().add("twin").add("other", trained=False, inputs=list(TAGS)[:2][::-1])
-    with serving(site.config) as running:
+    with serving(site.config, parts={"decoder": Counting}) as running:
         for name in site.sensors:
             running.reaches(LIVE.times[9], name)
         metrics = get(running.service.port, "/metrics")[1]
@@ -159,36 +162,35 @@ def test_an_analyser_on_the_readings_topic_gives_one_result_for_each_cycle(site)
     assert new == held[::12]
 
 
-def test_sensors_on_different_partitions_do_not_block_each_other(site, monkeypatch):
+def test_sensors_on_different_partitions_do_not_block_each_other(site):
     """Each must wait for the other's partition, in case its own tags turn up there."""
-    monkeypatch.setattr("softsensor.service.scorer.WAITING_READINGS", 300)
-    monkeypatch.setattr("softsensor.service.kafka.consumer.SLICE", 40)
     topic, tags, sizes = new_topic(site.broker, "shared", 2), list(TAGS), []
     site.send_rows(LIVE[:300], "umh", topic, lambda _, key: tags.index(key.decode()) // 4)
     for name, own in (("left", tags[:4]), ("right", tags[4:])):
         site.add(name, False, {"readings": topic}, inputs=own, format="umh", period="5min")
-    score = Service._score
 
-    def watched(service, now):
-        sizes.extend(lane.merger.size for lane in service._lanes.values())
-        score(service, now)
+    class Watched(Service):
+        def _score(self, now):
+            sizes.extend(each.merger.size for each in self.pipelines.values())
+            super()._score(now)
 
-    monkeypatch.setattr(Service, "_score", watched)
-    with serving(site.config) as running:
+    with serving(site.config, kind=Watched, waiting_readings=300, batch_records=40) as running:
         for name in site.sensors:
             assert not running.reaches(LIVE.times[297], name).rejected["late"]
     assert max(sizes) < 300
 
 
-def test_factorisations_beyond_the_budget_are_dropped_without_changing_estimates(site, monkeypatch):
-    budget = 1.5 * first_sensor().memory
-    monkeypatch.setattr("softsensor.service.scorer.FACTOR_BYTES", budget)
+def test_factorisations_beyond_the_budget_are_dropped_without_changing_estimates(site):
+    budget = 1.5 * first_sensor().champion.blend.cache_bytes
     site.send_rows(LIVE[:50])
     site.send_labs(LIVE_LABS)
-    with serving(site.add().add("b").add("c").config) as running:
+    with serving(site.add().add("b").add("c").config, factor_bytes=budget) as running:
         for name in site.sensors:
             running.reaches(LIVE.times[49], name)
-    assert sum(lane.sensor.memory > 0 for lane in running.service._lanes.values()) == 1
+    assert (
+        sum(p.engine.champion.blend.cache_bytes > 0 for p in running.service.pipelines.values())
+        == 1
+    )
     for name in site.sensors:
         assert_same(site.published(name), expected(LIVE[:50], LIVE_LABS))
 
@@ -202,15 +204,13 @@ def test_one_stray_time_without_a_zone_does_not_shut_out_the_rest(site):
     assert len(site.published()) == 10
 
 
-def test_a_defect_in_one_sensor_leaves_the_others_running(site, monkeypatch):
-    score = Engine.score
+def test_a_defect_in_one_sensor_leaves_the_others_running(site):
+    class Defective(Producer):
+        def send(self, topic, key, values, **options):
+            assert key != b"odd"
+            super().send(topic, key, values, **options)
 
-    def defective(sensor, rows, **options):
-        assert sensor.settings.seed == 0
-        return score(sensor, rows, **options)
-
-    with monkeypatch.context() as patch, serving(site.add().add("odd", seed=1).config) as running:
-        patch.setattr(Engine, "score", defective)
+    with serving(site.add().add("odd").config, parts={"producer": Defective}) as running:
         running.until(lambda health: health.lag == 0, "odd")
         site.send_rows(LIVE[:10])
         running.until(lambda _: running.service.health.failed == ("odd",))
@@ -242,3 +242,34 @@ def test_a_sensor_that_is_still_collecting_takes_a_history_that_is_added(site):
     with serving(site.add(trained=False, history=history).config) as running:
         running.reaches(LIVE.times[4])
     assert_same(site.published()[5:], expected(LIVE[:5]))
+
+
+def test_a_zone_mistake_stops_only_its_own_sensor(site):
+    history = str(write_history(site.folder / "history.csv", zoned=False))
+    site.send_rows(LIVE[:20])
+    with serving(site.add().add("local", trained=False, history=history).config) as running:
+        running.reaches(LIVE.times[19])
+        running.until(lambda _: running.service.health.failed == ("local",))
+
+
+def test_sensors_join_and_leave_a_running_scorer_and_lose_nothing(site):
+    site.add().add("twin").send_labs(LIVE_LABS)
+    retrainer, turns = LocalRetrainer(), (["silicon"], ["silicon", "twin"], ["twin"], None)
+    with serving(site.config, turns[0], retrainer) as running:
+        for turn, names in enumerate(turns):
+            running.service.assign(names)
+            until(
+                lambda names=names: (
+                    list(running.service.health.sensors) == (names or ["twin", "silicon"])
+                )
+            )
+            site.send_rows(part := LIVE[80 * turn : 80 * turn + 80])
+            for name in names or site.sensors:
+                running.reaches(part.times[-1], name)
+            if names == ["twin"]:
+                assert [name for name, _ in retrainer.jobs] == ["twin"]
+                other = store_in(site.config.state).database
+                assert other.claim(0)
+                other.release()
+    for name in site.sensors:
+        assert_same(site.published(name), expected(LIVE[:320], LIVE_LABS))

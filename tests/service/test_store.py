@@ -1,79 +1,124 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from softsensor.errors import SoftSensorError
-from softsensor.sensor.records import Estimates
-from softsensor.service.state.store import Store, published, restore
-from tests.sensors import furnace_settings
-from tests.serving import LIVE, LIVE_LABS, SAME, expected, first_sensor, first_store
+from softsensor.formats.storage.codec import pack
+from softsensor.sensor.engine import Engine
+from softsensor.sensor.events import Events
+from softsensor.sensor.records import LabState
+from softsensor.sensor.settings import Capacity
+from softsensor.service.state.sqlite import Database
+from softsensor.service.state.store import Checkpoint, Store
+from tests.sensors import furnace_events
+from tests.serving import HISTORY, LIVE, LIVE_LABS, SAME, expected, first_store
+from tests.states import store_in
 
 
 @pytest.fixture
 def store(tmp_path):
-    store = Store(tmp_path, "silicon")
-    shutil.copy(first_store().path, store.path)
-    return store
-
-
-def log_of(store, since=0.0, until=np.inf):
-    return published(SimpleNamespace(state=store.path.parent), store.name, since, until)
+    shutil.copy(first_store().database.path, tmp_path / "silicon.sqlite")
+    return store_in(tmp_path)
 
 
 def test_a_sensor_restored_after_any_checkpoint_goes_on_as_if_never_stopped(store):
-    sensor = first_sensor()
+    stored = store.load()
+    sensor = Engine(stored.snapshot)
     sensor.add_labs(LIVE_LABS)
     for at in range(0, 300, 5):
-        estimates = sensor.score(LIVE[at : at + 5])
-        store.save(sensor.checkpoint(), published=estimates)
+        events = sensor.score(LIVE[at : at + 5])
+        store.save(Checkpoint(sensor.snapshot(), stored.stream), events)
         if at % 70 == 0:
-            sensor = restore(furnace_settings(), store.load()[0])
-    truth, log = expected(LIVE[:300], LIVE_LABS), log_of(store)
+            sensor = Engine(store.load().snapshot)
+    truth, log = expected(LIVE[:300], LIVE_LABS), store.published()
     np.testing.assert_allclose(log.estimate, truth.estimate, rtol=0, atol=SAME)
     assert log.reasons == truth.reasons
-    assert log_of(store, LIVE.times[7], LIVE.times[9]).times.tolist() == LIVE.times[7:10].tolist()
-    assert len(store.read("published", Estimates)) < 5
+    assert store.published(*LIVE.times[[7, 9]]).times.tolist() == LIVE.times[7:10].tolist()
+    with store.database.transaction(write=False) as tables:
+        assert len(tables.fetch("published")) < 5
 
 
-def test_the_file_stops_growing(store, monkeypatch):
-    monkeypatch.setattr("softsensor.service.state.store.PUBLISHED_BYTES", (50_000, 10**9))
-    changes, day, sizes = first_sensor().checkpoint(), expected(LIVE[:288]), []
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_loaded_is_what_was_saved_whatever_changed_in_between(store, seed):
+    rng, stored = np.random.default_rng(seed), store.load()
+    rows, labs = furnace_events(9000, first=HISTORY)
+    small = Capacity(history_cells=8 * 2000, ledger_entries=60, window=50)
+    sensor = Engine(stored.snapshot, capacity=small)
+    sensor.add_labs(labs[::10])
+    while rows:
+        count = rng.choice([1, 30, 1500])
+        sensor.score(rows[:count])
+        rows = rows[count:]
+        sensor.freeze(bool(rng.random() < 0.2))
+        sensor.overrule_lab(sensor.lab_entries[-3].sampled, LabState.WITHDRAWN)
+        if rng.random() < 0.7:  # the others are checkpoints that were never stored
+            store.save(saved := Checkpoint(sensor.snapshot(), stored.stream))
+            assert pack(Store(store.database).load()) == pack(saved)
+
+
+def test_a_checkpoint_writes_only_what_is_new(store):
+    statements = []
+
+    class Traced(Database):
+        def connect(self):
+            db = super().connect()
+            db.set_trace_callback(statements.append)
+            return db
+
+    store = Store(Traced(store.database.path.parent, store.name))
+    stored = store.load()
+    sensor = Engine(stored.snapshot)
+    sensor.score(LIVE[:3])
+    statements.clear()
+    store.save(Checkpoint(sensor.snapshot(), stored.stream))
+    writes = [text for text in statements if text.startswith(("REPLACE", "DELETE"))]
+    assert [text.split("'")[1] for text in writes] == ["stream", "state", "rows", "raw"]
+    assert all(text.startswith("REPLACE") and len(text) < 20_000 for text in writes)
+
+
+def test_the_file_stops_growing(store):
+    store = Store(store.database, published_bytes=(50_000, 10**9))
+    stored, day, sizes = store.load(), expected(LIVE[:288]), []
     for number in range(240):
-        times = day.times + number * 86400
-        store.save(changes, published=Estimates(**vars(day) | {"times": times}))
-        sizes.append(store.path.stat().st_size)
-    assert sizes[-1] < 1.05 * sizes[120] and 90 <= len(log_of(store)) / 288 < 100
+        store.save(stored, Events([replace(day, times=day.times + number * 86400)]))
+        sizes.append(store.database.path.stat().st_size)
+    assert sizes[-1] < 1.05 * sizes[120] and 90 <= len(store.published()) / 288 < 100
 
 
-def test_a_full_disk_is_said_plainly_and_harms_nothing(store, monkeypatch):
-    connect, before, sensor = sqlite3.connect, store.path.read_bytes(), first_sensor()
+def test_a_full_disk_is_said_plainly_and_harms_nothing(store):
+    class Cramped(Database):
+        def connect(self):
+            db = super().connect()
+            db.execute("PRAGMA max_page_count = 1")  # no more pages than it has
+            return db
 
-    def cramped(*arguments, **options):
-        db = connect(*arguments, **options)
-        db.execute("PRAGMA max_page_count = 1")  # no more pages than it has
-        return db
-
-    monkeypatch.setattr(sqlite3, "connect", cramped)
-    estimates = sensor.score(LIVE)
+    path = store.database.path
+    store, before = Store(Cramped(path.parent, store.name)), path.read_bytes()
+    stored = store.load()
+    sensor = Engine(stored.snapshot)
+    events = sensor.score(LIVE)
     with pytest.raises(SoftSensorError, match=r"disk is full.*free space"):
-        store.save(sensor.checkpoint(), published=estimates)
-    assert store.path.read_bytes() == before
+        store.save(Checkpoint(sensor.snapshot(), stored.stream), events)
+    assert path.read_bytes() == before
 
 
 def change(store, statement):
-    with closing(sqlite3.connect(store.path)) as db, db:
+    with closing(sqlite3.connect(store.database.path)) as db, db:
         db.execute(statement)
 
 
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda store: store.path.write_bytes(b"not a database" * 99), "is damaged"),
-        (lambda store: store.path.write_bytes(store.path.read_bytes()[:9000]), "is damaged"),
+        (lambda store: store.database.path.write_bytes(b"not a database" * 99), "is damaged"),
+        (
+            lambda store: store.database.path.write_bytes(store.database.path.read_bytes()[:9000]),
+            "is damaged",
+        ),
         (
             lambda store: change(
                 store, "UPDATE parts SET data = substr(data, 1, 999) WHERE kind = 'model'"
@@ -87,7 +132,7 @@ def change(store, statement):
 )
 def test_a_damaged_or_newer_store_is_refused_and_left_alone(store, harm, message):
     harm(store)
-    before = store.path.read_bytes()
+    before = store.database.path.read_bytes()
     with pytest.raises(SoftSensorError, match=f"silicon.sqlite.*{message}"):
         store.load()
-    assert store.path.read_bytes() == before
+    assert store.database.path.read_bytes() == before

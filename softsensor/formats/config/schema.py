@@ -175,6 +175,11 @@ def load_sensor(
         matching = [key for key, sensor in sensors.items() if str(sensor.get("target")) == target]
         name = _choose(list(sensors) if name or not matching else matching, name)
         data, at = sensors[name], ("sensors", name)
+    data = for_files(data) | ({"target": target} if target else {})
+    return name, file.validate(SensorFiles, data, at)
+
+
+def for_files(settings: dict[str, Any]) -> dict[str, Any]:
+    """A sensor's settings, less those that only the service needs."""
     live = SensorConfig.model_fields.keys() - SensorFiles.model_fields.keys()
-    data = {key: value for key, value in data.items() if key not in live}
-    return name, file.validate(SensorFiles, data | ({"target": target} if target else {}), at)
+    return {key: value for key, value in settings.items() if key not in live}

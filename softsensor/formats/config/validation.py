@@ -1,7 +1,7 @@
 """Settings checked against their schema, with one clear message for any mistake."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -14,16 +14,27 @@ Location = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def from_keywords(model: type[Model], keywords: Mapping[str, object]) -> Model:
+    """Settings given in Python. None leaves one at its default."""
+    return _validated(model, keywords, lambda name: name)
+
+
 def from_options(model: type[Model], options: Mapping[str, object], prefix: str = "") -> Model:
     """Settings given on the command line, where `prefix` and a setting's name make its option."""
+    return _validated(
+        model, options, lambda name: f"--{prefix}{name if prefix else name.replace('_', '-')}"
+    )
+
+
+def _validated(
+    model: type[Model], given: Mapping[str, object], spelt: Callable[[str], str]
+) -> Model:
     try:
-        return model.model_validate(
-            {key: item for key, item in options.items() if item is not None}
-        )
+        return model.model_validate({key: item for key, item in given.items() if item is not None})
     except ValidationError as error:
         location, problem = first_mistake(model, error)
-        option = f"{prefix}{dotted(location)}" if prefix else dotted(location).replace("_", "-")
-        raise SoftSensorError(f"--{option}: {problem}") from None
+        place = f"{spelt(dotted(location))}: " if location else ""
+        raise SoftSensorError(place + problem) from None
 
 
 def with_options(file: FileSettings, options: Sequence[str]) -> FileSettings:

@@ -1,46 +1,52 @@
-"""Estimates as a CSV file, with the fields of an estimate message."""
+"""Estimates as a DataFrame and as a CSV file, with the fields of an estimate message."""
 
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from softsensor.arrays import Floats
 from softsensor.formats.atomic import replacing
+from softsensor.formats.exports.zones import as_times
 from softsensor.sensor.records import Estimates, Quality
 
 
-def write_estimates(
-    path: Path, sensor: str, estimates: Estimates, timed: bool = True, zoned: bool = True
-) -> None:
-    """One line for each estimate. The numbers of a bad one are left empty.
+def estimates_frame(sensor: str, estimates: Estimates, timed: bool, zoned: bool) -> pd.DataFrame:
+    """One row for each estimate, on its time. Rows without times are numbered from 1."""
+    times, until = (as_times(t, zoned) for t in (estimates.times, estimates.valid_until))
+    numbers = estimates.times.astype(np.int64) + 1
+    qualities = pd.array([quality.name.lower() for quality in Quality], "str")
+    columns = {
+        "sensor": sensor,
+        "kind": "estimate",
+        **({"time": times, "valid_until": until} if timed else {"row": numbers}),
+        "estimate": estimates.estimate,
+        "lower": estimates.lower,
+        "upper": estimates.upper,
+        "quality": qualities.take(estimates.quality),
+        "reasons": pd.array(list(map("|".join, estimates.reasons)), "str"),
+        "model": pd.arrays.IntegerArray(estimates.model, estimates.model == 0),
+    }
+    return pd.DataFrame(columns, times if timed else numbers - 1)
 
-    Times end in `Z` only if their zone is known. Rows without times are numbered from 1.
-    """
-    count = len(estimates)
-    when = (
-        {"time": _iso(estimates.times, zoned), "valid_until": _iso(estimates.valid_until, zoned)}
-        if timed
-        else {"row": estimates.times.astype(np.int64) + 1}
-    )
-    table = pa.table(
-        {
-            "sensor": pa.repeat(_inert(sensor), count),
-            "kind": pa.repeat("estimate", count),
-            **when,
-            "estimate": pa.array(estimates.estimate, from_pandas=True),
-            "lower": pa.array(estimates.lower, from_pandas=True),
-            "upper": pa.array(estimates.upper, from_pandas=True),
-            "quality": pa.array([q.name.lower() for q in Quality]).take(estimates.quality),
-            # Each reason starts with a fixed word, so a tag's name cannot start the cell.
-            "reasons": pa.array(map("|".join, estimates.reasons), pa.string()),
-            "model": pa.array(estimates.model, mask=estimates.model == 0),
-        }
-    )
+
+def on_lines(estimates: pd.DataFrame, times: Floats, lines: pd.Series) -> pd.DataFrame:
+    """Estimates at `times`, on the index of `lines`, which holds the time of each line's row."""
+    return estimates.set_axis(times).reindex(lines.to_numpy()).set_axis(lines.index)
+
+
+def write_estimates(path: Path, estimates: pd.DataFrame) -> None:
+    """The numbers of a bad estimate are left empty. Times end in `Z` if their zone is known."""
+    # Each reason starts with a fixed word, so only the sensor's name could be a formula.
+    name = _inert(estimates["sensor"].iloc[0]) if len(estimates) else ""
+    table = pa.Table.from_pandas(estimates.assign(sensor=name), preserve_index=False)
+    columns = [_iso(c) if pa.types.is_timestamp(c.type) else c for c in table.columns]
     with replacing(path) as file:
-        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(quoting_header="none"))
+        options = pyarrow.csv.WriteOptions(quoting_header="none")
+        pyarrow.csv.write_csv(pa.table(columns, table.column_names), file, options)
 
 
 def _inert(text: str) -> str:
@@ -48,11 +54,8 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _iso(seconds: Floats, zoned: bool) -> pa.Array:
-    micros = np.rint(seconds * 1e6).astype(np.int64)
-    stamps = pa.array(micros, pa.timestamp("us"))
-    if not (micros % 1_000_000).any():
-        stamps = stamps.cast(pa.timestamp("s"))
-    # Much faster than strftime.
-    text = pc.binary_replace_slice(stamps.cast(pa.string()), 10, 11, "T")
-    return pc.binary_join_element_wise(text, "Z", "") if zoned else text
+def _iso(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    whole = not (times.cast(pa.int64()).to_numpy() % 1_000_000).any()
+    plain = times.cast(pa.timestamp("s" if whole else "us"))
+    text = pc.binary_replace_slice(plain.cast(pa.string()), 10, 11, "T")  # faster than strftime
+    return pc.binary_join_element_wise(text, "Z", "") if times.type.tz else text

@@ -12,11 +12,12 @@ import pyarrow as pa
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.durations import format_duration
 from softsensor.formats.exports.series import Export, Series
-from softsensor.formats.exports.zones import SET_TIMEZONE, latest_in_utc
+from softsensor.formats.exports.zones import latest_in_utc
 from softsensor.formats.status_codes import lab_value
 from softsensor.formats.tables.columns import folded
 from softsensor.formats.tables.dates import DAY
 from softsensor.formats.tables.numbers import AmbiguousNumber, distinct, read_number, readings_of
+from softsensor.formats.times import SET_TIMEZONE
 from softsensor.formats.wording import count, nearest, some
 from softsensor.sensor.records import LabResult
 from softsensor.sensor.settings import SensorSettings
@@ -42,7 +43,7 @@ def lab_results(
     here = ~np.isnan(tag.values)
     word = _statuses(export, tag, here)
     here = (here | (word == Word.WITHDRAWAL)) & (word != Word.NOTHING)
-    here &= _at_the_sample_point(export, tag.rows, here)
+    here &= at_the_sample_point(export, tag.rows, here)
     rows, sampled, values = tag.rows[here], tag.times[here], tag.values[here]
     withdrawn = word[here] == Word.WITHDRAWAL
     censored = _read_limits(export, tag.column, rows, values)
@@ -104,7 +105,7 @@ def _statuses(export: Export, tag: Series, filled: Bools) -> Ints:
     return np.where(blank, Word.NOTHING, words[which])
 
 
-def _at_the_sample_point(export: Export, rows: Ints, filled: Bools) -> Bools:
+def at_the_sample_point(export: Export, rows: Ints, filled: Bools) -> Bools:
     columns, chosen = export.columns, export.source.file.sample_point
     texts = [i for i, cells in enumerate(columns.cells) if pa.types.is_string(cells.type)]
     seen = []
@@ -150,7 +151,7 @@ def _known(
     delay = settings.lab_delay
     if not export.roles.reported or not export.timed:
         return sampled + (delay or 0.0), False
-    reported = _reported(export, rows, settings.timezone)
+    reported = reported_times(export, rows, settings.timezone)
     told = reported >= sampled
     if not told.any():
         export.source.note("its reported times are all blank, or before the sampling times")
@@ -167,16 +168,17 @@ def _known(
     return np.where(told, reported, sampled + (delay or 0.0)), True
 
 
-def _reported(export: Export, rows: Ints, zone: ZoneInfo | None) -> Floats:
+def reported_times(export: Export, rows: Ints, zone: ZoneInfo | None) -> Floats:
     stamps = export.stamps(export.roles.reported)
     seconds, zoned = stamps.seconds[rows], stamps.zoned[rows]
     dated = ~np.isnan(seconds)
     if zone is None and (zoned[dated] != export.zoned).any():
         raise export.source.error(f"only some of its times have a zone; {SET_TIMEZONE}")
-    if (
-        not (seconds[dated] % DAY).any()
-        and (export.stamps(export.roles.time).seconds % DAY > 0).any()
-    ):
+    conventions = export.source.conventions
+    if conventions.reported_by_day is None and dated.any():
+        has_clock = (export.stamps(export.roles.time).seconds % DAY > 0).any()
+        conventions.reported_by_day = bool(has_clock and not (seconds[dated] % DAY).any())
+    if conventions.reported_by_day:
         seconds = seconds + DAY  # only the day is given, so the result is certain only after it
     if zone is not None:
         seconds[dated & ~zoned] = latest_in_utc(seconds[dated & ~zoned], zone)

@@ -54,7 +54,7 @@ class Export:
             self.names = [self.columns.names[column] for column in self.roles.values]
         else:
             self.names, self._tags = self._spellings_joined(self.roles.tag)
-        self.rows, self.times = self._when(self.roles.time)
+        self.rows, self.times = self.when(self.roles.time)
 
     def _spellings_joined(self, column: int) -> tuple[list[str], Ints]:
         """The tags, and each row's. A rare spelling, such as `Si.` among `SI`, is a slip."""
@@ -79,7 +79,7 @@ class Export:
             raise self.source.error(f"one tag stands twice among {some(list(names), 30)}")
         sentinels = self.source.file.missing
         if sentinels is None:
-            sentinels = tuple(find_sentinels(tag.values for tag in series.values()))
+            sentinels = self._sentinels(series)
             if sentinels:
                 self.source.note(
                     f"read {some([f'{value:.10g}' for value in sentinels])} as a bad reading; if "
@@ -91,6 +91,14 @@ class Export:
                 tag.values[np.isclose(tag.values, sentinel, rtol=1e-7, atol=0)] = BAD
         return series
 
+    def _sentinels(self, series: dict[str, Series]) -> tuple[float, ...]:
+        earlier = self.source.earlier
+        found = find_sentinels(
+            np.append(earlier[name], tag.values) if name in earlier else tag.values
+            for name, tag in series.items()
+        )
+        return tuple(sorted({*found, *self.source.conventions.sentinels}))
+
     def _read_wide(self, names: Sequence[str], target: str | None) -> dict[str, Series]:
         found = [self.columns.find(name) for name in names]
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
@@ -100,7 +108,7 @@ class Export:
             when = self.roles.values.get(column, self.roles.time)
             if name == target and self.roles.sampled:
                 when = self.roles.sampled
-            rows, times = self._when(when)
+            rows, times = self.when(when)
             as_written = len(rows) == len(values) and not rows[:1].any()
             series[name] = Series(column, rows, times, values if as_written else values[rows])
         return series
@@ -180,7 +188,7 @@ class Export:
         writable = (stamps.seconds > -2.3e9) & (stamps.seconds < 9e9)  # the years 1897 to 2255
         return Stamps(np.where(writable, stamps.seconds, np.nan), stamps.zoned | utc)
 
-    def _when(self, when: When) -> tuple[Ints, Floats]:
+    def when(self, when: When) -> tuple[Ints, Floats]:
         """The rows that have this time, and the times."""
         if when not in self._whens:
             self._whens[when] = self._timed_rows(when) if when else self._numbered_rows()

@@ -9,12 +9,15 @@ import pandas as pd
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.formats.tables.dates import DAY, Stamps
 from softsensor.formats.tables.source import Source
-from softsensor.formats.times import format_time
+from softsensor.formats.times import SET_TIMEZONE, format_time
 from softsensor.formats.wording import count
 
-SET_TIMEZONE = "set `timezone` in the configuration (or --timezone), such as Europe/Berlin or UTC"
-
 _YEAR = 365 * DAY
+
+
+def as_times(seconds: Floats, zoned: bool) -> pd.DatetimeIndex:
+    """In UTC, or with no zone if theirs is not known. NaN becomes NaT."""
+    return pd.DatetimeIndex(np.rint(seconds * 1e6).astype("M8[us]"), tz="UTC" if zoned else None)
 
 
 def in_utc(
@@ -37,23 +40,19 @@ def in_utc(
     return seconds
 
 
-def _index(seconds: Floats) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(np.rint(seconds * 1e6).astype("datetime64[us]"))
-
-
 def _clocks_put_back(local: Floats, tags: Ints) -> int | None:
     """The row at which a tag's times, otherwise in order, go back early on an autumn Sunday."""
     order = np.argsort(tags, kind="stable")
     steps = np.where(np.diff(tags[order]) == 0, np.diff(local[order]), np.inf)
     hourly = len(steps) and np.median(steps) == 3600
     back = order[1:][(steps <= 0) if hourly else (steps < 0) & (steps > -3600)]
-    when = _index(local[back])
+    when = as_times(local[back], zoned=False)
     autumn = (when.day_of_week == 6) & (when.hour <= 3) & when.month.isin([4, 10, 11])
     return int(back[autumn][0]) if autumn.sum() > len(back) / 4 else None
 
 
 def _localise(local: Floats, zone: ZoneInfo, tags: Ints, source: Source, lines: Ints) -> Floats:
-    index = _index(local)
+    index = as_times(local, zoned=False)
     passes = [
         index.tz_localize(zone, ambiguous=np.full(len(local), summer), nonexistent="NaT")
         for summer in (True, False)
@@ -89,7 +88,9 @@ def _localise(local: Floats, zone: ZoneInfo, tags: Ints, source: Source, lines: 
 def latest_in_utc(local: Floats, zone: ZoneInfo) -> Floats:
     """Local times in UTC, at the later moment wherever a change of the clocks leaves a doubt."""
     winter = np.zeros(len(local), bool)
-    index = _index(local).tz_localize(zone, ambiguous=winter, nonexistent="shift_forward")
+    index = as_times(local, zoned=False).tz_localize(
+        zone, ambiguous=winter, nonexistent="shift_forward"
+    )
     seconds: Floats = index.to_numpy("int64") / 1e6
     return seconds
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, cycle, repeat
 from math import inf, isfinite
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,7 +13,7 @@ from softsensor.arrays import Floats
 from softsensor.formats.messages.payloads import Clock, Record, Rejected, Rejection, finder, load
 from softsensor.formats.messages.presets import ITSELF, KEY, MessageFormat
 from softsensor.formats.status_codes import TRUTH, UndeclaredScheme, is_good, lab_value
-from softsensor.sensor.alignment.merger import COLUMN, OFFSET, STAMP, TIME, VALUE
+from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.records import BAD, LabResult
 
 Json = dict[str, Any]
@@ -28,6 +28,13 @@ class Refusal:
     reason: Rejection
     detail: str
     target: str | None = None  # the only lab-measured quality that it concerns
+
+
+class LabMessage(NamedTuple):
+    result: LabResult  # `known` is infinite unless the message says when it was reported
+    zoned: bool
+    stamp: float  # when it reached Kafka
+    offset: int
 
 
 class ReadingDecoder:
@@ -48,12 +55,12 @@ class ReadingDecoder:
         self._read = self._read_one if shape.tag else self._read_several
         self._names: list[str] = []
         self._values: list[Any] = []
-        self._groups: list[float] = []  # a time, a timestamp, an offset and a count for each
+        self._groups: list[float] = []  # for each: time, zoned, timestamp, offset, count
 
-    def decode(self, records: Sequence[Record], now: float) -> tuple[Floats, list[Refusal]]:
-        """A table of readings, as `Merger.add` takes it, and what was wrong with any message.
+    def decode(self, records: Sequence[Record], now: float) -> tuple[Readings, list[Refusal]]:
+        """The readings, by offset and then by time, and what was wrong with any message.
 
-        A bad item does not spoil the others in its message. Times are as `Clock` gives them.
+        A bad item does not spoil the others in its message.
         """
         self._clock.now = now
         refusals, read, plain = [], self._read, self._find_items is None
@@ -73,7 +80,7 @@ class ReadingDecoder:
                 problem = error.reason, error.detail
             if problem:
                 refusals.append(Refusal(record.offset, *problem))
-        return self._table(), refusals
+        return self._readings(), refusals
 
     def tag_names(self, records: Sequence[Record]) -> set[str]:
         """Every tag that these messages mention, wanted or not."""
@@ -165,7 +172,7 @@ class ReadingDecoder:
         for place in places:
             if (stamp := self._find_time(place)) is not None:
                 break
-        time, good = self._clock.read(stamp, record), True
+        (time, zoned), good = self._clock.read(stamp, record), True
         if self._find_status:
             for place in places:
                 if (status := self._find_status(place)) is not None:
@@ -175,30 +182,33 @@ class ReadingDecoder:
                         detail = f"its status is a number; {error}"
                         raise Rejected(Rejection.QUALITY_CODES, detail) from None
                     break
-        self._groups += time, record.timestamp, record.offset, count
+        self._groups += time, zoned, record.timestamp, record.offset, count
         return good
 
-    def _table(self) -> Floats:
-        names, values, groups = self._names, self._values, np.reshape(self._groups, (-1, 4))
+    def _readings(self) -> Readings:
+        names, values, groups = self._names, self._values, np.reshape(self._groups, (-1, 5))
         self._names, self._values, self._groups = [], [], []
+        times, zoned, stamps, offsets, counts = groups.T
         # Whole rows mostly repeat the same names, and comparing is far quicker than looking up.
-        pattern = names[: int(groups[0, 3])] if names else names
+        pattern = names[: int(counts[0])] if names else names
         pattern = pattern if names == pattern * len(groups) else names
         columns = np.fromiter(map(self._columns.get, pattern, repeat(-1)), np.int64, len(pattern))
         keep = cycle((columns >= 0).tolist())
         columns = np.tile(columns, len(names) // max(len(pattern), 1))
-        group = np.repeat(np.arange(len(groups)), groups[:, 3].astype(np.int64))
+        group = np.repeat(np.arange(len(groups)), counts.astype(np.int64))
         wanted = columns >= 0
-        common = np.empty((len(groups), 5))
-        common[:, TIME] = np.rint(groups[:, 0] * 1e6) / 1e6
-        common[:, STAMP], common[:, OFFSET] = groups[:, 1] / 1e3, groups[:, 2]
-        table = common.take(group[wanted], axis=0)
-        table[:, COLUMN] = columns[wanted]
-        table[:, VALUE] = _numbers(list(compress(values, keep)))
-        times, offsets = np.abs(groups[:, 0]), groups[:, 2]
+        group, numbers = group[wanted], _numbers(list(compress(values, keep)))
+        readings = Readings.of(
+            (np.rint(times * 1e6) / 1e6)[group],
+            columns[wanted],
+            numbers,
+            (stamps / 1e3)[group],
+            offsets[group],
+            zoned[group],
+        )
         if ((times[1:] < times[:-1]) & (offsets[1:] == offsets[:-1])).any():
-            return table[np.lexsort((np.abs(table[:, TIME]), table[:, OFFSET]))]
-        return table
+            return readings[np.lexsort((readings.times, readings.offsets))]
+        return readings
 
 
 def _numbers(values: list[Any]) -> Floats:
@@ -225,10 +235,10 @@ class LabDecoder:
 
     def decode(
         self, records: Sequence[Record], now: float
-    ) -> tuple[dict[str, list[tuple[LabResult, Record]]], list[Refusal]]:
-        """By target. `sampled` is as `Clock` gives it, and `known` is infinite if not reported."""
+    ) -> tuple[dict[str, list[LabMessage]], list[Refusal]]:
+        """The results by target, and what was wrong with any message."""
         self._clock.now = now
-        labs: dict[str, list[tuple[LabResult, Record]]] = {}
+        labs: dict[str, list[LabMessage]] = {}
         refusals = []
         for record in records:
             try:
@@ -240,26 +250,31 @@ class LabDecoder:
                 continue
             for target in message.keys() & self._targets:
                 try:
-                    lab = self._result(message, message[target], record)
-                    labs.setdefault(target, []).append((lab, record))
+                    lab = self._read(message, message[target], record)
+                    labs.setdefault(target, []).append(lab)
                 except Rejected as error:
                     refusals.append(Refusal(record.offset, error.reason, error.detail, target))
         return labs, refusals
 
-    def _result(self, message: Json, value: Any, record: Record) -> LabResult:
-        sampled, known = self._clock.read(message.get("time"), record), inf
+    def _read(self, message: Json, value: Any, record: Record) -> LabMessage:
+        (sampled, zoned), known = self._clock.read(message.get("time"), record), inf
         if message.get("reported") is not None:
-            known = self._clock.read(message["reported"], record)
-            if (known < 0) != (sampled < 0):
+            known, also_zoned = self._clock.read(message["reported"], record)
+            if also_zoned != zoned:
                 raise Rejected(Rejection.TIMEZONE, "only one of its times has a zone")
-        sampled, known = round(sampled * 1e6) / 1e6, abs(known)
-        if value is None:
-            return LabResult(sampled, known, None)
-        try:
-            if type(value) is str:
-                return LabResult(sampled, known, *lab_value(value))
-            if type(value) in (int, float) and isfinite(value):
-                return LabResult(sampled, known, float(value))
-        except (ValueError, OverflowError):
-            pass
-        raise Rejected(Rejection.BAD_VALUE, "the result is not a number, a limit or null")
+        result = LabResult(round(sampled * 1e6) / 1e6, known, *_lab_value(value))
+        return LabMessage(result, zoned, record.timestamp / 1e3, record.offset)
+
+
+def _lab_value(value: Any) -> tuple[float | None, bool]:
+    """The number, or None for a withdrawal, and whether it is a detection limit."""
+    if value is None:
+        return None, False
+    try:
+        if type(value) is str:
+            return lab_value(value)
+        if type(value) in (int, float) and isfinite(value):
+            return float(value), False
+    except (ValueError, OverflowError):
+        pass
+    raise Rejected(Rejection.BAD_VALUE, "the result is not a number, a limit or null")

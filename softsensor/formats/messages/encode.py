@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from softsensor.arrays import Rows
-from softsensor.formats.messages.payloads import UNITS
 from softsensor.formats.messages.presets import ITSELF, KEY, MessageFormat
+from softsensor.formats.times import UNITS
 from softsensor.sensor.records import Estimates, LabResult, Quality, Reason
 
 QUOTED_BYTES = 4096

@@ -10,12 +10,13 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from softsensor.formats.times import UNITS
+
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
 AHEAD = 600.0
 """By how many seconds a stamp may be ahead of the wall clock."""
-UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 _FURTHEST_EAST = 14 * 3600.0
 _SAME_BRACKETS = bytes.maketrans(b"[]", b"{}")
@@ -104,20 +105,17 @@ def finder(paths: tuple[str, ...]) -> Callable[[dict[str, Any]], Any]:
 
 
 class Clock:
-    """Reads the times in messages, and refuses those that cannot be true.
-
-    A time that has no zone, and is given none, is read as UTC and returned negated. That keeps it
-    apart from true UTC, with which it may not be joined, at no cost to the usual message.
-    """
+    """Reads the times in messages, and refuses those that cannot be true."""
 
     def __init__(self, unit: str, timezone: ZoneInfo | None) -> None:
         self._unit, self._per_second, self._timezone = unit, UNITS[unit], timezone
         self.now = 0.0
 
-    def read(self, stamp: object, record: Record) -> float:
+    def read(self, stamp: object, record: Record) -> tuple[float, bool]:
+        """Seconds since 1970, and whether the zone is known. If not, it is read as UTC."""
         if type(stamp) is int or type(stamp) is float:
             if EARLIEST * self._per_second <= stamp <= (self.now + AHEAD) * self._per_second:
-                return stamp / self._per_second
+                return stamp / self._per_second, True
             raise self._impossible_number(stamp)
         if type(stamp) is not str:
             raise Rejected(Rejection.BAD_TIME, "it has no time where the format looks for one")
@@ -132,7 +130,7 @@ class Clock:
         if not EARLIEST <= seconds <= self.now + AHEAD + naive * _FURTHEST_EAST:
             when = "before 1980" if seconds < EARLIEST else "in the future"
             raise Rejected(Rejection.IMPOSSIBLE_TIME, f"{stamp[:40]!r} is {when}")
-        return -seconds if naive else seconds
+        return seconds, not naive
 
     def _local(self, time: datetime, record: Record) -> float:
         first = time.replace(tzinfo=self._timezone or UTC).timestamp()

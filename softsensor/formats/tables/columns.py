@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from softsensor.arrays import Bools, Floats
 from softsensor.formats.tables.files import read_table
+from softsensor.formats.tables.frames import read_frame
 from softsensor.formats.tables.numbers import (
     AmbiguousNumber,
     Mark,
@@ -35,7 +37,8 @@ def matching(name: str, names: Sequence[str]) -> list[int]:
 
 class Columns:
     def __init__(self, source: Source) -> None:
-        table = read_table(source)
+        origin = source.origin
+        table = read_table(source) if isinstance(origin, Path) else read_frame(origin, source)
         self.source, self.names = source, table.names
         self.cells, self.lines = table.columns, table.lines
         self._marks = [marks_in(column) for column in self.cells]

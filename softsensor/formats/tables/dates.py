@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from softsensor.arrays import Bools, Floats, Ints
-from softsensor.formats.messages.payloads import UNITS
 from softsensor.formats.tables.numbers import distinct
 from softsensor.formats.tables.source import Source
+from softsensor.formats.times import UNITS
 
 DAY = 86400.0
 MIDNIGHT = r"[ T](00?:00(:00(\.0+)?)?|12:00(:00)? AM)\s*$"  # as it trails a bare date

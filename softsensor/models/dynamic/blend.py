@@ -2,17 +2,15 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 
 from softsensor.arrays import Floats, Ints
-from softsensor.models.dynamic.data import count_seen
+from softsensor.models.dynamic.data import KELM_WINDOW, Examples, count_seen
 from softsensor.models.dynamic.online_ensemble import OnlineEnsemble
 from softsensor.models.dynamic.online_kelm import OnlineKELM
 from softsensor.models.dynamic.tuning import Hyperparameters
 from softsensor.models.ensemble import member_weights
-from softsensor.sensor.settings import DEFAULT_WINDOW
 
 RECENT = 200
 """Lab results whose errors set the blend."""
@@ -21,22 +19,6 @@ _KELM_SHARES, _ENSEMBLE_SHARE = (0.3, 0.1), 0.2  # at equal errors; a KELM's are
 _KEENNESS = 3  # weights go as MSE to the minus this
 _FITTED = 40  # about how many numbers tuning has fitted to the results for the ensemble alone
 _BATCH = 1024
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Lab results joined to their features, in the order they were learned."""
-
-    sampled: Floats  # (n,)
-    known: Floats  # (n,)
-    x: Floats  # (n, features)
-    y: Floats  # (n,)
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, part: slice) -> "Examples":
-        return Examples(self.sampled[part], self.known[part], self.x[part], self.y[part])
 
 
 class Blend:
@@ -54,9 +36,9 @@ class Blend:
         self._fit()
 
     @property
-    def memory(self) -> int:
+    def cache_bytes(self) -> int:
         """The bytes that `release` would free."""
-        return sum(part.memory for part in self._parts)
+        return sum(part.cache_bytes for part in self._parts)
 
     def release(self) -> None:
         """Drop the factorisations. `predict` still works, and `learn` rebuilds them."""
@@ -113,7 +95,7 @@ class Blend:
     def _fit(self) -> None:
         examples, total = self.examples, len(self.examples)
         self._seen = count_seen(examples.sampled, examples.known)
-        start = max(total - DEFAULT_WINDOW, 0) // _STRIDE * _STRIDE
+        start = max(total - KELM_WINDOW, 0) // _STRIDE * _STRIDE
         latest, seen = examples[start:], self._seen[start:] - start
         for kelm in self._kelms:
             if start != self._start:

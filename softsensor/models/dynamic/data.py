@@ -1,14 +1,33 @@
-"""What a model is tuned on."""
+"""What a model is tuned on, and what it learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from softsensor.arrays import Floats, Ints, Rows
+from softsensor.arrays import Bools, Floats, Ints, Rows
+
+KELM_WINDOW = 2000
+"""About how many of the latest lab results a KELM learns, and tuning looks at."""
+
+
+class KnownLag(NamedTuple):
+    """What the user has said about one input, in seconds. None is to be found from the data."""
+
+    dead_time: float | None = None
+    span: float | None = None
+
+
+@dataclass(frozen=True)
+class TuningOptions:
+    model: Literal["auto", "kelm", "ensemble"]
+    lags: list[KnownLag]  # one for each input
 
 
 @dataclass(frozen=True)
 class TrainingData:
+    """Rows of inputs, and the lab results that were sampled among them."""
+
     rows: Rows  # cleaned inputs; row i holds over (times[i - 1], times[i]]
     sampled: Floats  # lab results, in the order they became known
     known: Floats
@@ -17,9 +36,32 @@ class TrainingData:
     timed: bool  # False: independent rows, so no dynamics and no time terms
     changed_at: float | None = None  # lab errors say that the plant changed about then
 
+    def __getitem__(self, part: slice) -> "TrainingData":
+        """All the rows, with some of the lab results."""
+        sampled, known, values = self.sampled[part], self.known[part], self.values[part]
+        return replace(self, sampled=sampled, known=known, values=values)
+
     def latest(self, count: int) -> "TrainingData":
-        labs = self.sampled[-count:], self.known[-count:], self.values[-count:]
-        return TrainingData(self.rows, *labs, self.period, self.timed, self.changed_at)
+        return self[-count:]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Lab results joined to their features, in the order they were learned."""
+
+    sampled: Floats  # (n,)
+    known: Floats  # (n,)
+    x: Floats  # (n, features)
+    y: Floats  # (n,)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, part: slice | Bools) -> "Examples":
+        return Examples(self.sampled[part], self.known[part], self.x[part], self.y[part])
+
+    def copy(self) -> "Examples":
+        return Examples(*(column.copy() for column in vars(self).values()))
 
 
 def count_seen(sampled: Floats, known: Floats) -> Ints:

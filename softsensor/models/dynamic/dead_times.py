@@ -103,7 +103,7 @@ class Scan:
 
     def _tabulate(self, tag: int, lags: Floats) -> "_Table":
         between = LaggedMeans(np.full(len(lags) - 1, tag), lags[:-1], lags[1:])
-        means = between.features(self.rows, self.times)
+        means = between.at(self.rows, self.times)
         sums = np.zeros((len(lags), len(means)))
         sums[1:] = np.cumsum((means - means.mean(axis=0)) * np.diff(lags), axis=1).T
         sums = self._whiten(sums)

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from softsensor.arrays import Floats
-from softsensor.models.dynamic.data import TrainingData
+from softsensor.models.dynamic.data import KnownLag, TrainingData, TuningOptions
 from softsensor.models.dynamic.dead_times import Scan, Stretch
 from softsensor.models.dynamic.features import LaggedMeans
 from softsensor.models.dynamic.kernel_fit import BLOCK, Fit, Sample, fit_kernel, misses
 from softsensor.search.workers import Workers
-from softsensor.sensor.settings import SensorSettings, TagSettings
 
 _STRETCHES = 12  # for each tag, or fewer if there are very many tags
 _FEATURES = 1200
@@ -24,7 +23,7 @@ _FEWEST, _SCANNED = 10, 1000  # lab results that a scan needs, and takes
 class FeatureSet:
     """Features, and their values at a window's lab results."""
 
-    dynamics: LaggedMeans
+    features: LaggedMeans
     centre: Floats  # (features,)
     spread: Floats  # (features,) infinite for one that never changes
     sample: Sample
@@ -32,18 +31,17 @@ class FeatureSet:
 
 def build_features(
     window: TrainingData,
-    settings: SensorSettings,
+    options: TuningOptions,
     changes: Floats,
     horizon: float,
     found: list[Stretch],
 ) -> FeatureSet:
     """For each tag, widening stretches back to `horizon` seconds, and any that a scan found."""
-    count = int(np.clip(_FEATURES // len(settings.inputs), 2, _STRETCHES))
+    count = int(np.clip(_FEATURES // len(options.lags), 2, _STRETCHES))
     table: list[tuple[float, ...]] = []
     order = _in_order(window)
-    tag_settings = settings.tags if window.timed else {}
     for tag in order:
-        given = tag_settings.get(settings.inputs[tag], TagSettings())
+        given = options.lags[tag] if window.timed else KnownLag()
         own = [one for one in found if one.tag == tag]
         start = given.dead_time or 0.0
         if given.span and given.dead_time is None and own:
@@ -55,28 +53,28 @@ def build_features(
             for lag, one in enumerate(one for one in own if one.near >= start):
                 table.append((tag, one.near, one.far, count + 1 + lag, one.favour))
     tags, near, far, lags, favour = np.array(table).T.copy()
-    dynamics = LaggedMeans(tags.astype(np.int64), near, far)
-    x = dynamics.features(window.rows, window.sampled)
+    features = LaggedMeans(tags.astype(np.int64), near, far)
+    x = features.at(window.rows, window.sampled)
     centre, spread = x.mean(axis=0), x.std(axis=0)
     spread[spread <= 1e-7 * np.abs(centre) + 1e-100] = np.inf
     x = (x - centre) / spread
-    rank, lags = np.argsort(order)[dynamics.tag], lags.astype(np.int64)
+    rank, lags = np.argsort(order)[features.tag], lags.astype(np.int64)
     sample = Sample(window.sampled, x, window.values, rank, lags, favour, changes, window.timed)
-    return FeatureSet(dynamics, centre, spread, sample)
+    return FeatureSet(features, centre, spread, sample)
 
 
 def select_features(
-    window: TrainingData, settings: SensorSettings, changes: Floats, workers: Workers
+    window: TrainingData, options: TuningOptions, changes: Floats, workers: Workers
 ) -> tuple[FeatureSet, Scan | None]:
     """The usual horizon, unless a longer one or a scan's finds make the results much likelier."""
     period = window.period
     if not window.timed:
-        return build_features(window, settings, changes, period, []), None
+        return build_features(window, options, changes, period, []), None
     recent, scanned = window.latest(BLOCK), window.latest(_SCANNED)
     longest = max((window.sampled.max() - window.rows.times[0]) / 8, period)
     longest = min(longest, _HORIZONS[-1] * period)
     usual = min(_HORIZONS[0] * period, longest)
-    sample = build_features(recent, settings, changes, usual, []).sample
+    sample = build_features(recent, options, changes, usual, []).sample
     plain = _quick_fit(sample)
     scan = Scan(window.rows, scanned.sampled, period, longest, plain.scales)
     found = scan.explain(plain.warp(scanned.values), _in_order(window))
@@ -90,16 +88,14 @@ def select_features(
     if distant and distant != found:
         choices.append((usual, distant))
     with workers.share(_quick_fit) as fit:
-        fits = fit(
-            [build_features(recent, settings, changes, *choice).sample for choice in choices]
-        )
+        fits = fit([build_features(recent, options, changes, *choice).sample for choice in choices])
     losses = [
         one.loss + _MARGIN * max(len(stretches), 1)
         for one, (_, stretches) in zip(fits, choices, strict=True)
     ]
     horizon, found = [(usual, []), *choices][int(np.argmin([plain.loss, *losses]))]
     found = found + _new_causes(window, sample, plain, horizon)
-    return build_features(window, settings, changes, horizon, found), scan
+    return build_features(window, options, changes, horizon, found), scan
 
 
 def _new_causes(window: TrainingData, sample: Sample, fit: Fit, horizon: float) -> list[Stretch]:

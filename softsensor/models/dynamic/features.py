@@ -26,7 +26,7 @@ class LaggedMeans:
         """How far back features look."""
         return float(self.far.max())
 
-    def features(self, rows: Rows, times: Floats) -> Floats:
+    def at(self, rows: Rows, times: Floats) -> Floats:
         """(times, features), as of the last row at or before each time.
 
         Each is a difference of the input's running integral, so its cost does not depend on its

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softsensor.models.dynamic.data import TuningOptions
 from softsensor.models.dynamic.dead_times import Scan
 from softsensor.models.dynamic.directions import steepest_directions
 from softsensor.models.dynamic.feature_selection import FeatureSet
 from softsensor.models.dynamic.kernel_fit import Sensitivity
-from softsensor.sensor.settings import SensorSettings, TagSettings
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class TagEffect:
 
 
 def describe_tags(
-    selected: FeatureSet, sensitivity: Sensitivity, scan: Scan | None, settings: SensorSettings
+    selected: FeatureSet, sensitivity: Sensitivity, scan: Scan | None, options: TuningOptions
 ) -> list[TagEffect]:
     """From the slopes of a fit on the unwarped target.
 
@@ -30,15 +30,15 @@ def describe_tags(
     those of the one stretch of its past that is most like its effect.
     """
     unit = sensitivity.fit.warp.width * sensitivity.fit.warp.scale
-    table = np.zeros((len(settings.inputs), 4))
-    for tag, name in enumerate(settings.inputs):
-        own = selected.dynamics.tag == tag
+    table = np.zeros((len(options.lags), 4))
+    for tag, given in enumerate(options.lags):
+        own = selected.features.tag == tag
         x, slopes = selected.sample.x[:, own], sensitivity.slopes[:, own]
         effect = np.mean(np.sum(slopes * x, axis=1) ** 2)
         table[tag, :2] = effect, unit * np.sum(slopes.mean(axis=0) / selected.spread[own])
         if scan:
             signal = (x @ steepest_directions(x, slopes, 1))[-len(scan.times) :, 0]
-            like, given = scan.closest(tag, signal), settings.tags.get(name, TagSettings())
+            like = scan.closest(tag, signal)
             start = like.near if given.dead_time is None else given.dead_time
             table[tag, 2:] = start, given.span or max(like.far - start, scan.period)
     total = table[:, 0].sum()

@@ -23,6 +23,8 @@ REACH = 1.5
 _TRUST = 2.0  # results' worth of loss that a move by a factor of e has to save
 _SPIKE = 4.0  # in mean squared errors; beyond it the loss grows only as the error does
 
+Search = Callable[[Callable[[Floats], float], int, np.random.Generator, Workers], Aquila]
+
 
 class DelayedError:
     """How badly rescaled kernels estimate each example from those known when it was sampled."""

@@ -54,7 +54,7 @@ class OnlineEnsemble:
         self._state, self._clock = self._states[-1], 0.0
 
     @property
-    def memory(self) -> int:
+    def cache_bytes(self) -> int:
         return self._covariance.nbytes + len(self._states) * self._prior.nbytes if self.count else 0
 
     def release(self) -> None:

@@ -41,7 +41,7 @@ class OnlineKELM:
         self.release()
 
     @property
-    def memory(self) -> int:
+    def cache_bytes(self) -> int:
         return self.factor.nbytes
 
     def release(self) -> None:

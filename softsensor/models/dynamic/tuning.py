@@ -7,7 +7,12 @@ import numpy as np
 
 from softsensor.arrays import Floats, Ints
 from softsensor.durations import format_duration
-from softsensor.models.dynamic.data import TrainingData, count_seen
+from softsensor.models.dynamic.data import (
+    KELM_WINDOW,
+    TrainingData,
+    TuningOptions,
+    count_seen,
+)
 from softsensor.models.dynamic.directions import principal_directions, steepest_directions
 from softsensor.models.dynamic.ensemble_search import BiasError, evolve_members, side_by_side
 from softsensor.models.dynamic.feature_selection import FeatureSet, select_features
@@ -15,13 +20,12 @@ from softsensor.models.dynamic.features import LaggedMeans
 from softsensor.models.dynamic.importance import TagEffect, describe_tags
 from softsensor.models.dynamic.kernel import PlantKernel
 from softsensor.models.dynamic.kernel_fit import Sample, Sensitivity, fit_kernel, sensitivity_of
-from softsensor.models.dynamic.kernel_search import SEARCHED, DelayedError, minimise
+from softsensor.models.dynamic.kernel_search import SEARCHED, DelayedError, Search, minimise
 from softsensor.models.dynamic.online_ensemble import EnsembleDesign
 from softsensor.models.dynamic.online_kelm import KELMDesign
 from softsensor.models.dynamic.warp import Warp
 from softsensor.models.ensemble import Ensemble
 from softsensor.search.workers import Progress, Workers
-from softsensor.sensor.settings import DEFAULT_WINDOW, SensorSettings
 
 _FEATURES = 128  # the most that a model keeps
 _DROPPED = 0.002  # the share of the feature weights that may go with the rest
@@ -35,13 +39,13 @@ _SAME_CHANGE = 40  # lab results within which two alarms are taken to be about o
 class Hyperparameters:
     """A model's hyperparameters, and what the searches found on the way."""
 
-    dynamics: LaggedMeans
+    features: LaggedMeans
     kelms: list[KELMDesign]
     ensemble: EnsembleDesign | None
     changes: Floats  # times at which the plant changed
     until: float  # when the last lab result that it was tuned on was sampled
     lab_results: int
-    insights: list[TagEffect]
+    effects: list[TagEffect]
     convergence: Floats  # AO's best fitness after each iteration
     front: Floats  # (n, 2) the error and diversity of NSDE's Pareto front
     chosen: Ints  # the ensemble's members, as positions in `front`
@@ -50,11 +54,12 @@ class Hyperparameters:
 
 def tune(
     window: TrainingData,
-    settings: SensorSettings,
+    options: TuningOptions,
     seed: int,
     workers: Workers,
     previous: Hyperparameters | None,
     progress: Progress | None = None,
+    search: Search = minimise,
 ) -> Hyperparameters:
     """Find the dynamics, fit feature weights by gradient, then let AO and NSDE finish the models.
 
@@ -62,10 +67,10 @@ def tune(
     """
     report = progress or (lambda done: None)
     # A window longer than the KELM's is the ensemble's alone, and can feed more nodes.
-    hidden = 128 if len(window.values) > 2 * DEFAULT_WINDOW else 48
-    window = window.latest(DEFAULT_WINDOW)
+    hidden = 128 if len(window.values) > 2 * KELM_WINDOW else 48
+    window = window.latest(KELM_WINDOW)
     changes = _changes(window, previous)
-    selected, scan = select_features(window, settings, changes, workers)
+    selected, scan = select_features(window, options, changes, workers)
     report(0.25)
     with workers.share(partial(_read, selected.sample)) as read:
         fitted = read([False, True])
@@ -75,33 +80,33 @@ def tune(
     kelm_rng, ensemble_rng = np.random.default_rng(seed).spawn(2)
     kelms, ensemble = [], None
     convergence, front, chosen = np.empty(0), np.empty((0, 2)), np.empty(0, np.int64)
-    if settings.model != "ensemble":
+    if options.model != "ensemble":
         # Directions found from few results are mostly noise.
         steep = 0.45 * len(window.values) / (len(window.values) + 100)
-        first, curve = parts.kelm(plain, warped.fit.warp, steep / 2, kelm_rng)
-        second, other = parts.kelm(warped, plain.fit.warp, steep, kelm_rng)
+        first, curve = parts.kelm(plain, warped.fit.warp, steep / 2, search, kelm_rng)
+        second, other = parts.kelm(warped, plain.fit.warp, steep, search, kelm_rng)
         kelms, convergence = [first, second], (curve + other) / 2
     report(0.9)
-    if settings.model != "kelm":
+    if options.model != "kelm":
         ensemble, evolved = parts.ensemble(warped, hidden, ensemble_rng)
         front, chosen = evolved.front, evolved.chosen
-    dynamics = parts.dynamics
-    summary = {"features": f"{len(dynamics.tag)}, of {len(np.unique(dynamics.tag))} tags"}
+    features = parts.features
+    summary = {"features": f"{len(features.tag)}, of {len(np.unique(features.tag))} tags"}
     if window.timed:
-        summary["looks back"] = format_duration(dynamics.reach)
+        summary["looks back"] = format_duration(features.reach)
     if ensemble:
         summary["ensemble"] = f"{len(ensemble.c)} ELMs of {hidden} nodes"
-    insights = describe_tags(selected, fitted[0], scan, settings)
+    effects = describe_tags(selected, fitted[0], scan, options)
     report(1.0)
     until, count = float(window.sampled.max()), len(window.values)
     return Hyperparameters(
-        dynamics,
+        features,
         kelms,
         ensemble,
         changes,
         until,
         count,
-        insights,
+        effects,
         convergence,
         front,
         chosen,
@@ -147,14 +152,19 @@ class _Parts:
         order = np.argsort(-weights, kind="stable")
         needed = 1 + int(np.sum(np.cumsum(weights[order]) < (1 - _DROPPED) * weights.sum()))
         self.kept = np.sort(order[: min(needed, _FEATURES)])
-        self.dynamics, self.x = selected.dynamics[self.kept], selected.sample.x[:, self.kept]
+        self.features, self.x = selected.features[self.kept], selected.sample.x[:, self.kept]
         self.centre, self.spread = selected.centre[self.kept], selected.spread[self.kept]
         late = window.latest(_SEARCHED)
-        x = self.dynamics.features(late.rows, late.sampled)
+        x = self.features.at(late.rows, late.sampled)
         self.examples = late.sampled, x, late.values, count_seen(late.sampled, late.known)
 
     def kelm(
-        self, sensitivity: Sensitivity, other: Warp, steep: float, rng: np.random.Generator
+        self,
+        sensitivity: Sensitivity,
+        other: Warp,
+        steep: float,
+        search: Search,
+        rng: np.random.Generator,
     ) -> tuple[KELMDesign, Floats]:
         """With AO's curve. `steep` stretches the metric along the fit's steepest directions."""
         fit = sensitivity.fit
@@ -165,10 +175,10 @@ class _Parts:
         kernel = PlantKernel(self.centre, weights, metric, fit.scales, self.sample.changes)
         times, x, y, seen = self.examples
         error = DelayedError(kernel, times, x, fit.warp(y), seen, fit.excess[-len(y) :])
-        search = minimise(error, len(SEARCHED), rng, self.workers)
-        kernel = replace(kernel, scales=error.rescaled(search.best))
-        variance = float(np.mean(error.errors(search.best) ** 2))
-        return KELMDesign(kernel, [fit.warp, other], variance), np.array(search.history)
+        found = search(error, len(SEARCHED), rng, self.workers)
+        kernel = replace(kernel, scales=error.rescaled(found.best))
+        variance = float(np.mean(error.errors(found.best) ** 2))
+        return KELMDesign(kernel, [fit.warp, other], variance), np.array(found.history)
 
     def ensemble(
         self, sensitivity: Sensitivity, hidden: int, rng: np.random.Generator

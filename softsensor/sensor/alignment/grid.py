@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from softsensor.arrays import Floats, Rows
-from softsensor.sensor.records import SILENT, Readings
+from softsensor.arrays import Floats, Ints, Rows
+from softsensor.sensor.records import SILENT
 
 
 def grid_times(times: Floats, period: float) -> Floats:
@@ -13,15 +13,17 @@ def grid_times(times: Floats, period: float) -> Floats:
     return points
 
 
-def assemble(readings: Readings, width: int, period: float | None) -> Rows:
+def assemble(
+    stamps: Floats, columns: Ints, values: Floats, width: int, period: float | None
+) -> Rows:
     """A row for each grid point that has readings, or for each distinct time without a period.
 
     A tag's latest reading in a row counts, and of two at one time, the one that came last.
     """
-    order = np.argsort(readings.times, kind="stable")
-    stamps = readings.times[order]
+    order = np.argsort(stamps, kind="stable")
+    stamps = stamps[order]
     times, row = np.unique(grid_times(stamps, period) if period else stamps, return_inverse=True)
     latest = np.full(len(times) * width, -1)
-    np.maximum.at(latest, row * width + readings.columns[order], np.arange(len(order)))
-    values = np.append(readings.values[order], SILENT)[latest]
+    np.maximum.at(latest, row * width + columns[order], np.arange(len(order)))
+    values = np.append(values[order], SILENT)[latest]
     return Rows(times, values.reshape(len(times), width))

@@ -5,20 +5,20 @@ on how they were cut into batches, so a backlog gives the rows that the live str
 """
 
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
 from softsensor.arrays import Floats, Rows
 from softsensor.sensor.alignment.grid import assemble, grid_times
 from softsensor.sensor.alignment.lab_queue import LabQueue
+from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.alignment.time_jumps import sift
-from softsensor.sensor.records import LabResult, Readings
-
-TIME, COLUMN, VALUE, STAMP, OFFSET = range(5)
-"""The columns of a table of readings. STAMP is the Kafka timestamp, in seconds."""
+from softsensor.sensor.records import LabResult
 
 JUMP = 4
 """A step of more than this many periods must be confirmed."""
@@ -29,15 +29,11 @@ ENDED = 5.0
 HOUR = 3600.0
 
 
-def _empty() -> Floats:
-    return np.empty((0, 5))
-
-
 @dataclass
 class Partition:
     front: float  # its latest confirmed time
     moved: float = -inf  # the wall clock when that last rose
-    doubted: Floats = field(default_factory=_empty)  # an unconfirmed jump, and what followed it
+    doubted: Readings = field(default_factory=Readings)  # an unconfirmed jump, and what followed
 
 
 @dataclass
@@ -47,8 +43,8 @@ class MergerState:
     closed: float  # the time of the last row released
     latest: Floats  # (columns,) the time of each tag's latest reading
     partitions: dict[str, Partition] = field(default_factory=dict)
-    waiting: Floats = field(default_factory=_empty)
-    labs: Floats = field(default_factory=_empty)
+    waiting: Readings = field(default_factory=Readings)
+    labs: Floats = field(default_factory=lambda: LabQueue().table)
 
     @classmethod
     def after(cls, time: float | None, columns: tuple[str, ...]) -> "MergerState":
@@ -59,10 +55,8 @@ class MergerState:
         """This state, for a sensor whose tags may have changed."""
         moved_to = np.array([columns.index(tag) if tag in columns else -1 for tag in self.columns])
 
-        def carried(table: Floats) -> Floats:
-            table = table.copy()
-            table[:, COLUMN] = moved_to[table[:, COLUMN].astype(int)]
-            return table.compress(table[:, COLUMN] >= 0, axis=0)
+        def carried(readings: Readings) -> Readings:
+            return readings.in_columns(moved_to[readings.columns])
 
         latest = dict(zip(self.columns, self.latest.tolist(), strict=True))
         return replace(
@@ -76,35 +70,37 @@ class MergerState:
         )
 
 
+class Dropped(NamedTuple):
+    """Messages of one partition whose readings will be in no row."""
+
+    source: str
+    late: int  # how many came after their row was released
+    false_times: list[int]  # the offsets of those whose time the readings around them refute
+
+
 @dataclass(frozen=True)
 class Release:
     """What is ready for the sensor: first the lab results, then the rows."""
 
     labs: list[LabResult]
-    rows: Rows | None = None
-    stamp: float = 0.0  # when the last of its readings reached Kafka
+    rows: Rows | None
+    stamp: float  # when the last of its readings reached Kafka
+    reached: float  # how far in event time the rows could go
+    more: bool  # further rows are ready, beyond the portion
+    dropped: list[Dropped]
 
 
 class Merger:
     """With a `grid`, readings are assembled on it. Without one, each distinct time is a row."""
 
     def __init__(self, state: MergerState, grid: float | None, lateness: float | None) -> None:
-        self._state, self._grid = state, grid
+        self._state, self._grid = deepcopy(state), grid
         self._lateness = (grid or 0.0) if lateness is None else lateness
         self.period = grid
-        """The usual spacing of rows. For whole rows, the caller keeps it up to date."""
-        self.labs = LabQueue(state.labs)
-        self.late = 0
-        """Messages that came too late for their row. The caller may reset it."""
-        self.refuted: list[tuple[str, int]] = []
-        """The partition and offset of each message with a false stamp. The caller may clear it."""
-        self.portion = inf
-        """About how many rows to release at once, at most."""
-        self.reached, self.more = -inf, False
-        """How far the rows could go at the last release, and whether the portion cut it short."""
+        self._labs = LabQueue(state.labs)
         self.size = 0
         """How many readings wait."""
-        self._chunks: list[tuple[float, float, Floats]] = []  # each with its first and last time
+        self._chunks: list[tuple[float, float, Readings]] = []  # with first and last times
         self._oldest = inf
         self._front = max((part.front for part in state.partitions.values()), default=-inf)
         self._recent: deque[tuple[float, float]] = deque()  # (wall clock, front) at each rise
@@ -119,13 +115,13 @@ class Merger:
             latest=self._state.latest.copy(),
             partitions={name: replace(part) for name, part in self._state.partitions.items()},
             waiting=self._waiting(),
-            labs=self.labs.table,
+            labs=self._labs.table,
         )
 
     @property
     def busy(self) -> bool:
         """Whether anything waits."""
-        return bool(self.size or self.labs or self._doubting or self.late or self.refuted)
+        return bool(self.size or self._labs or self._doubting)
 
     @property
     def untouched(self) -> bool:
@@ -146,28 +142,38 @@ class Merger:
     def _limit(self) -> float:
         return (max(JUMP * self.period, 1.0) if self.period else HOUR) + 2 * self._lateness
 
-    def add(self, source: str, readings: Floats, now: float, trusted: float = -inf) -> None:
-        """A table of one partition's next readings: by offset, and within a message by time."""
+    def expect_rows_every(self, period: float | None) -> None:
+        """Say how far apart whole rows usually are. On a grid, that is known already."""
+        self.period = self._grid or period
+
+    def add_labs(self, labs: Sequence[tuple[LabResult, float]]) -> None:
+        """Lab results, each with its Kafka timestamp."""
+        self._labs.add(labs)
+
+    def add(self, source: str, readings: Readings, now: float, trusted: float = -inf) -> Dropped:
+        """One partition's next readings: by offset, and within a message by time."""
         part = self._state.partitions.setdefault(source, Partition(self._state.covered))
         if len(part.doubted):
-            readings = np.concatenate([part.doubted, readings])
-        true = sift(readings[:, TIME], part.front, self._limit, self._grid, trusted)
-        readings, part.doubted = readings[: len(true)], readings[len(true) :].copy()
+            readings = Readings.join([part.doubted, readings])
+        true = sift(readings.times, part.front, self._limit, self._grid, trusted)
+        readings, part.doubted = readings[: len(true)], Readings.join([readings[len(true) :]])
         (self._doubting.add if len(part.doubted) else self._doubting.discard)(source)
+        false_times = []
         if not true.all():
-            self.refuted += [(source, int(at)) for at in np.unique(readings[~true, OFFSET])]
-            readings = readings[true]
+            false_times, readings = np.unique(readings.offsets[~true]).tolist(), readings[true]
         if not len(readings):
-            return
-        fronts = np.maximum.accumulate(np.append(part.front, readings[:, TIME]))
+            return Dropped(source, 0, false_times)
+        fronts = np.maximum.accumulate(np.append(part.front, readings.times))
         # Each reading is judged by the messages before its own.
-        before = fronts[readings[:, OFFSET].searchsorted(readings[:, OFFSET])]
-        self._keep(self._punctual(readings, before))
+        offsets = readings.offsets
+        readings, late = self._punctual(readings, fronts[offsets.searchsorted(offsets)])
+        self._keep(readings)
         if fronts[-1] > part.front:
             part.front, part.moved = float(fronts[-1]), now
         if part.front > self._front:
             self._front = part.front
             self._recent.append((now, part.front))
+        return Dropped(source, late, false_times)
 
     def _closed_by(self, fronts: Floats) -> Floats:
         """The last row that is complete, once readings have reached these times."""
@@ -175,33 +181,38 @@ class Merger:
             return fronts - self._lateness
         return grid_times(np.maximum(fronts - self._lateness - self._grid, 0), self._grid)
 
-    def _punctual(self, readings: Floats, before: Floats) -> Floats:
-        """Count the late ones. A tag's late news, if it has none newer, joins the next row."""
-        state, times = self._state, readings[:, TIME]
+    def _punctual(self, readings: Readings, before: Floats) -> tuple[Readings, int]:
+        """The readings that are in time for a row, and how many messages were not.
+
+        On a grid, a tag's late reading joins the next row, unless the tag has a newer one.
+        """
+        state, times = self._state, readings.times
         closed = np.maximum(self._closed_by(before), state.closed)
         late = times <= closed
+        count = 0
         if any_late := late.any():
-            self.late += len(np.unique(readings[late & (before > state.covered), OFFSET]))
+            count = len(np.unique(readings.offsets[late & (before > state.covered)]))
         if self._grid is not None:
-            columns = readings[:, COLUMN].astype(np.intp)
+            columns = readings.columns
             if any_late and (times > state.latest[columns])[late].any():
-                readings, latest = readings.copy(), state.latest.tolist()
+                moved, latest = times.copy(), state.latest.tolist()
                 for at, (column, time) in enumerate(zip(columns.tolist(), times, strict=True)):
                     if time > latest[column]:
                         latest[column] = time
                         if late[at]:
-                            readings[at, TIME], late[at] = closed[at] + 1e-6, False
+                            moved[at], late[at] = closed[at] + 1e-6, False
+                readings = readings.at_times(moved)
             np.maximum.at(state.latest, columns, times)
-        return readings[~late] if any_late else readings
+        return readings[~late] if any_late else readings, count
 
-    def _keep(self, readings: Floats) -> None:
+    def _keep(self, readings: Readings) -> None:
         if len(readings):
-            first, last = readings[:, TIME].min(), readings[:, TIME].max()
+            first, last = readings.times.min(), readings.times.max()
             self._chunks.append((first, last, readings))
             self._oldest, self.size = min(self._oldest, first), self.size + len(readings)
 
-    def _waiting(self) -> Floats:
-        return np.concatenate([_empty(), *(readings for _, _, readings in self._chunks)])
+    def _waiting(self) -> Readings:
+        return Readings.join(readings for _, _, readings in self._chunks)
 
     def release(
         self,
@@ -209,53 +220,55 @@ class Merger:
         ended: Mapping[str, float],
         now: float,
         passed: Mapping[str, float] | None = None,
-    ) -> Release | None:
+        portion: float = inf,
+    ) -> Release:
         """Hand over the rows that are complete. Call it only with the lab topics read to the end.
 
         `sources` are all the partitions that may hold readings. `ended` has those that are at
         their end offset, each with the wall clock at which the broker last vouched for that.
-        `passed` says how far other sensors' readings have come on the rest.
+        `passed` says how far other sensors' readings have come on the rest. About `portion` rows
+        are released at most.
         """
         idle = [source for source in sources if source in ended]
         until = min((ended[source] for source in idle), default=now)
         while self._recent and self._recent[0][0] <= until - OVERTAKING:
             self._settled = self._recent.popleft()[1]
-        for source in sorted(self._doubting.intersection(idle)):
-            self._reconsider(source, until, now)
+        doubting = sorted(self._doubting.intersection(idle))
+        dropped = [self._reconsider(source, until, now) for source in doubting]
         behind = [
             max(self.front(source), passed.get(source, -inf) if passed else -inf)
             for source in sources
             if source not in ended
         ]
-        rows, stamp, self.more = None, 0.0, False
+        rows, stamp, reached, more = None, 0.0, -inf, False
         if self.size:
             reached = min(behind) if behind else self._clock(until, now)
             if reached <= self._front or behind:  # otherwise all have been quiet for a while
                 reached = min(reached, self._idle_front(idle))
-            furthest = self._oldest + self._lateness + self.portion * (self.period or inf)
-            self.more, reached = reached > furthest, min(reached, furthest)
-            self.reached = reached
+            furthest = self._oldest + self._lateness + portion * (self.period or inf)
+            more, reached = reached > furthest, min(reached, furthest)
             if reached >= self._oldest + self._lateness:
                 rows, stamp = self._take(reached)
-        if self.labs and not (self.size or behind):
+        if self._labs and not (self.size or behind):
             # No reading is on its way that could place a result which has only just come.
-            self.labs.place_at(self._state.closed, now - 60, until - OVERTAKING)
-        labs = self.labs.take(self._state.closed) if self.labs else []
-        return Release(labs, rows, stamp) if labs or rows else None
+            self._labs.place_at(self._state.closed, now - 60, until - OVERTAKING)
+        labs = self._labs.take(self._state.closed) if self._labs else []
+        return Release(labs, rows, stamp, reached, more, dropped)
 
-    def _reconsider(self, source: str, until: float, now: float) -> None:
+    def _reconsider(self, source: str, until: float, now: float) -> Dropped:
         """No more readings follow a jump, but other partitions or the wall clock may confirm it."""
         part = self._state.partitions[source]
         elapsed = now - part.moved
         trusted = inf if elapsed == inf else max(self._settled, part.front + elapsed) + self._limit
-        jump, last = part.doubted[0, TIME], part.doubted[-1, TIME]
+        jump, last = part.doubted.times[[0, -1]]
         if until - self.heard > ENDED and now - jump > HOUR:
             # A replay has ended just after a gap, and no more witnesses will come.
             short = jump <= part.front + max(3 * self._limit, HOUR)
             if short or 0 < last - jump <= self._limit:
                 trusted = max(trusted, jump)
-        if jump <= trusted:
-            self.add(source, _empty(), now, trusted)
+        if jump > trusted:
+            return Dropped(source, 0, [])
+        return self.add(source, Readings(), now, trusted)
 
     def _clock(self, until: float, now: float) -> float:
         """The plant's time by the wall clock, once the latest readings have had time to arrive."""
@@ -273,7 +286,7 @@ class Merger:
         front = min(fronts, default=inf)
         if front < self._front and self._grid is None and self.period:
             # Whole rows that follow on without a hole leave no room for one to be missing.
-            times = np.append(self._state.closed, np.unique(self._waiting()[:, TIME]))
+            times = np.append(self._state.closed, np.unique(self._waiting().times))
             holes = (np.diff(times) > 1.5 * self.period) & (times[1:] > front)
             front = max(front, times[holes.argmax() if holes.any() else -1])
         return front
@@ -289,16 +302,16 @@ class Merger:
             if last <= cut:
                 taken.append(readings)
             elif first <= cut:
-                due = readings[:, TIME] <= cut
-                taken.append(readings[due])
-                self._keep(readings[~due])
+                early = readings.times <= cut
+                taken.append(readings[early])
+                self._keep(readings[~early])
             else:
                 self._chunks.append(chunk)
                 self._oldest, self.size = min(self._oldest, first), self.size + len(readings)
-        times, columns, values, stamps, _ = np.concatenate(taken).T
-        if self.labs:
-            self.labs.place(times, stamps)
+        due = Readings.join(taken)
+        if self._labs:
+            self._labs.place(due.times, due.stamps)
         width = len(self._state.columns)
-        rows = assemble(Readings(times, columns.astype(np.int64), values), width, self._grid)
+        rows = assemble(due.times, due.columns, due.values, width, self._grid)
         self._state.closed = float(rows.times[-1])
-        return rows, float(stamps.max())
+        return rows, float(due.stamps.max())

@@ -1,16 +1,20 @@
 """The lab ledger: one entry for each sample, with the lab's latest word on it."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
+from math import inf, isnan, nextafter
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
+from softsensor.errors import SoftSensorError
 from softsensor.sensor.history.outliers import OutlierTest, outliers
-from softsensor.sensor.records import LabEntry, LabState
+from softsensor.sensor.history.rows import RowHistory
+from softsensor.sensor.records import OVERFLOW, LabEntry, LabResult, LabState, usable_at
 
 NEIGHBOURS = 3
 """How many results on either side can confirm a surprising one."""
@@ -18,19 +22,42 @@ LEARNABLE = (LabState.ACCEPTED, LabState.SUSPECT)
 _sampled = attrgetter("sampled")
 
 
+class LabChange(NamedTuple):
+    """An entry that is new or changed, and what that means for a model."""
+
+    entry: LabEntry
+    adds: bool  # it is to be learned
+    revises: bool  # it replaces one that was learned
+
+
+def additions(changes: Sequence[LabChange]) -> list[LabEntry] | None:
+    """The results to learn, in order; or None if learned ones have changed."""
+    if any(change.revises for change in changes):
+        return None
+    added = (change.entry for change in changes if change.adds)
+    return sorted(added, key=attrgetter("used_from", "sampled"))
+
+
 class Ledger:
-    def __init__(self, entries: Iterable[LabEntry] = ()) -> None:
+    """Owns the lab results. Each method that alters an entry returns what changed."""
+
+    def __init__(self, entries: Iterable[LabEntry] = (), waiting: Iterable[LabResult] = ()) -> None:
         self.entries = sorted(entries, key=_sampled)
+        self.waiting = list(waiting)
+        """Results that are not yet known, by the sensor's clock."""
         self.counts = Counter(entry.state for entry in self.entries)
-        self._unstored: dict[float, LabEntry] = {}
-        self._learnable: list[LabEntry] | None = []
+
+    @property
+    def next_time(self) -> float:
+        """When the next waiting result may be used."""
+        return usable_at(self.waiting[0]) if self.waiting else inf
 
     def find(self, sampled: float) -> LabEntry | None:
         at = self._place(sampled)
         found = at < len(self.entries) and self.entries[at].sampled == sampled
         return self.entries[at] if found else None
 
-    def before(self, time: float = np.inf, *states: LabState) -> Iterator[LabEntry]:
+    def before(self, time: float = inf, *states: LabState) -> Iterator[LabEntry]:
         """Entries sampled before a time, latest first: all, or those in the given states."""
         earlier = (self.entries[at] for at in range(self._place(time) - 1, -1, -1))
         return (entry for entry in earlier if entry.state in states) if states else earlier
@@ -45,40 +72,76 @@ class Ledger:
         entries = (e for e in self.entries[self._place(since) :] if e.state is LabState.ACCEPTED)
         return sorted(entries, key=attrgetter("used_from"))
 
-    def file(self, entry: LabEntry, doubt: OutlierTest) -> None:
-        """Enter the lab's word. A surprising result waits until one near it bears it out."""
-        old = self.find(entry.sampled)
+    def latest(self, most: int, after: float = -inf) -> list[LabEntry]:
+        """The latest accepted results that were sampled after a time, oldest first."""
+        accepted = islice(self.before(inf, LabState.ACCEPTED), most)
+        return list(takewhile(lambda entry: entry.sampled > after, accepted))[::-1]
+
+    def expect(self, labs: Iterable[LabResult]) -> None:
+        self.waiting = sorted([*self.waiting, *labs], key=usable_at)
+
+    def enter_known(
+        self, time: float, rows: RowHistory, test: OutlierTest, timed: bool
+    ) -> list[LabChange]:
+        """Enter the waiting results that are known by a time."""
+        count, changes = bisect_right(self.waiting, time, key=usable_at), []
+        period = rows.period if timed else None
+        for lab in self.waiting[:count]:
+            changes += self.enter(self._joined(lab, rows), test, period)
+        del self.waiting[:count]
+        return changes
+
+    def enter(self, entry: LabEntry, test: OutlierTest, period: float | None) -> list[LabChange]:
+        """Enter the lab's word. A surprising result is suspect until one near it bears it out."""
+        if period and (last := self._repeated(entry, period)):
+            held = replace(last, held_until=max(entry.sampled, last.held_until or -inf))
+            return [self.put(held)._replace(adds=False, revises=False)]
+        old, changes = self.find(entry.sampled), []
         censored = entry.state is LabState.CENSORED
         if old and old.value == entry.value and censored == (old.state is LabState.CENSORED):
-            return
+            return []
         if entry.state is LabState.ACCEPTED:
             at = self._place(entry.sampled)
             near = self.entries[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS]
             near = [other for other in near if other is not old and other.state in LEARNABLE]
-            if doubt.surprises(entry) and not any(doubt.confirms(o, entry) for o in near):
+            if test.surprises(entry) and not any(test.confirms(o, entry) for o in near):
                 entry = replace(entry, state=LabState.SUSPECT)
-            for other in near:
-                if other.state is LabState.SUSPECT and doubt.confirms(entry, other):
-                    self.put(replace(other, state=LabState.ACCEPTED, used_from=entry.used_from))
-        self.put(entry)
+            changes = [
+                self.put(replace(other, state=LabState.ACCEPTED, used_from=entry.used_from))
+                for other in near
+                if other.state is LabState.SUSPECT and test.confirms(entry, other)
+            ]
+        return [*changes, self.put(entry)]
 
-    def put(self, entry: LabEntry) -> None:
-        old = self._store(entry)
-        if old and old.state is LabState.ACCEPTED:
-            self._learnable = None
-        elif entry.state is LabState.ACCEPTED and self._learnable is not None:
-            self._learnable.append(entry)
+    def put(self, entry: LabEntry) -> LabChange:
+        at, old = self._place(entry.sampled), self.find(entry.sampled)
+        self.entries[at : at + (old is not None)] = [entry]
+        self.counts[entry.state] += 1
+        if old:
+            self.counts[old.state] -= 1
+        learned = old is not None and old.state is LabState.ACCEPTED
+        return LabChange(entry, adds=entry.state is LabState.ACCEPTED, revises=learned)
 
-    def news(self) -> list[LabEntry] | None:
-        """The results accepted since the last call, or None if an accepted one has changed."""
-        learnable, self._learnable = self._learnable, []
-        return learnable and sorted(learnable, key=attrgetter("used_from", "sampled"))
+    def overrule(self, sampled: float, state: LabState, rows: RowHistory) -> list[LabChange]:
+        """Accept or withdraw a lab result, on the user's word."""
+        entry = self.find(sampled)
+        if entry is None:
+            raise SoftSensorError("no lab result was sampled at that time; see `labs list`")
+        if state is LabState.ACCEPTED and entry.value is None:
+            raise SoftSensorError("the lab withdrew that result, so it has no value to accept")
+        if state is LabState.ACCEPTED and not rows.is_usable(sampled):
+            raise SoftSensorError(
+                "that sample was taken in a stop, an excluded period or a gap in the readings"
+            )
+        if entry.state is state:
+            return []
+        return [self.put(replace(entry, state=state, used_from=rows.now))]
 
-    def doubt_outliers(self, since: float) -> None:
-        """With no estimate to judge by, doubt the results that are far from the rest."""
+    def suspect_outliers(self, since: float) -> list[LabChange]:
+        """With no estimate to judge by, suspect the results that are far from the rest."""
         entries = sorted(self.accepted(since), key=_sampled)
-        for at in np.flatnonzero(outliers(np.array([entry.value for entry in entries], float))):
-            self.put(replace(entries[at], state=LabState.SUSPECT))
+        odd = np.flatnonzero(outliers(np.array([entry.value for entry in entries], float)))
+        return [self.put(replace(entries[at], state=LabState.SUSPECT)) for at in odd]
 
     def prune(self, keep: int, since: float) -> None:
         """Forget all but the latest entries and those sampled since a time."""
@@ -86,38 +149,41 @@ class Ledger:
         self.counts.subtract(entry.state for entry in self.entries[:count])
         del self.entries[:count]
 
-    def changes(self) -> tuple[list[LabEntry], float]:
-        """The entries changed since the last call, and the time before which none is kept."""
-        first = self.entries[0].sampled if self.entries else np.inf
-        changed, self._unstored = self._unstored, {}
-        return [entry for entry in changed.values() if entry.sampled >= first], first
-
     def _place(self, sampled: float) -> int:
         return bisect_left(self.entries, sampled, key=_sampled)
 
-    def _store(self, entry: LabEntry) -> LabEntry | None:
-        at, old = self._place(entry.sampled), self.find(entry.sampled)
-        self.entries[at : at + (old is not None)] = [entry]
-        self._unstored[entry.sampled] = entry
-        self.counts[entry.state] += 1
-        if old:
-            self.counts[old.state] -= 1
-        return old
+    def _joined(self, lab: LabResult, rows: RowHistory) -> LabEntry:
+        """A lab result, with what was published when its sample was taken."""
+        times, published = rows.cleaned.times, rows.cleaned.published
+        value = lab.value if lab.value is not None and abs(lab.value) < OVERFLOW else None
+        if value is None:
+            state = LabState.WITHDRAWN
+        elif lab.censored:
+            state = LabState.CENSORED
+        else:
+            state = LabState.ACCEPTED if rows.is_usable(lab.sampled) else LabState.UNUSABLE
+        # Rows that were scored while it was on its way did without it, whatever its stamp says.
+        missed = len(times) if rows.state.rows_seen else times.searchsorted(usable_at(lab))
+        used_from = nextafter(max(lab.sampled, times[missed - 1] if missed else -inf), inf)
+        known = max(lab.known, lab.sampled)
+        entry = LabEntry(lab.sampled, known, value, state, used_from=used_from)
+        row = rows.row_at(lab.sampled)
+        if row is None or isnan(published[row, 0]):
+            return entry
+        estimate, lower, upper = published[row].tolist()
+        last = self.last_known(float(times[row]))
+        held = last.value if last else None
+        return replace(entry, estimate=estimate, lower=lower, upper=upper, last_lab=held)
 
-    def note_repeat(self, entry: LabEntry, period: float) -> bool:
-        """Whether this is an analyser repeating its last cycle, which is then noted on that.
+    def _repeated(self, entry: LabEntry, period: float) -> LabEntry | None:
+        """The entry of an analyser's last cycle, if this only repeats its value.
 
         A lab with few decimals repeats itself too, but it also gives many values just once, or
         comes back to the same few with several rows between its samples.
         """
         last = next(self.before(entry.sampled), None)
-        if (
-            last is None
-            or entry.value is None
-            or last.value != entry.value
-            or self.find(entry.sampled)
-        ):
-            return False
+        if not last or entry.value is None or last.value != entry.value or self.find(entry.sampled):
+            return None
         if last.held_until is None:
             recent = list(islice(self.before(entry.sampled), 22))
             once = sum(
@@ -127,6 +193,5 @@ class Ledger:
             sparse = entry.sampled - last.sampled > 3 * period
             returned = any(earlier.value == entry.value for earlier in recent[1:])
             if once > len(recent) // 20 or (sparse and returned):
-                return False
-        self._store(replace(last, held_until=max(entry.sampled, last.held_until or -np.inf)))
-        return True
+                return None
+        return last

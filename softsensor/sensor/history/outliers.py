@@ -14,6 +14,8 @@ UNUSUAL, INCREDIBLE = 1.5, 20.0
 
 @dataclass(frozen=True)
 class OutlierTest:
+    """Judges each new lab result by its error, or by its value if there was no estimate."""
+
     surprise: float = inf  # an error beyond this is not believed at once
     usual: tuple[float, float] = (-inf, inf)  # takes its place where no estimate was published
     credible: tuple[float, float] = (-inf, inf)  # outside this, only the user can confirm a result

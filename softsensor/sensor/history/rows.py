@@ -1,124 +1,143 @@
-"""The row history: cleaned inputs and what was published, coarser with age."""
+"""The row history: the latest rows as they came, and a long record of them as they were used."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from math import inf, nextafter
 
 import numpy as np
-from numpy.typing import NDArray
 
-from softsensor.arrays import Bools, Codes, Floats, Rows
+from softsensor.arrays import Floats, Rows, typical_gap
+from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, join_rows
+from softsensor.sensor.history.thinning import thin
+from softsensor.sensor.inputs.downtime import excluded
+from softsensor.sensor.inputs.faults import carry
+from softsensor.sensor.inputs.validation import Screened
+from softsensor.sensor.settings import SensorSettings
 
-ROWS_PER_DOUBLING = 512
-"""Of age. Twice as many of the latest rows are never merged."""
-DETAIL = (64, 32, 16, 12, 8, 6, 4, 3, 2)
-"""Rows kept for each doubling of the time before a sample: the most that fit are taken."""
-
-
-@dataclass(frozen=True)
-class History:
-    """Row i holds over (times[i - 1], times[i]]."""
-
-    times: Floats
-    values: NDArray[np.float32]  # (n, inputs), as precise as a historian's
-    faults: Codes  # (n, inputs)
-    usable: Bools  # the plant was up, with enough of its inputs
-    published: Floats  # (n, 3): estimate, lower and upper
-    merged: NDArray[np.int32]  # how many rows this one stands for
-
-    @classmethod
-    def unscored(cls, times: Floats, values: Floats, faults: Codes, usable: Bools) -> "History":
-        count, largest = len(times), np.finfo(np.float32).max
-        return cls(
-            times,
-            values.clip(-largest, largest).astype(np.float32),
-            faults,
-            usable,
-            np.full((count, 3), np.nan),
-            np.ones(count, np.int32),
-        )
-
-    def __len__(self) -> int:
-        return len(self.times)
-
-    def __getitem__(self, part: slice | Bools) -> "History":
-        return History(*(column[part] for column in vars(self).values()))
-
-    def inputs(self, start: float = -np.inf, end: float = np.inf) -> Rows:
-        """The cleaned rows that cover a stretch of time."""
-        first, last = self.times.searchsorted([start, end], side="right")
-        part = slice(max(first - 2, 0), last)
-        return Rows(self.times[part], self.values[part].astype(np.float64))
+BLOCK = 4096
+"""The history is tidied after each so many rows, wherever the batches happen to end."""
+GAP = 10
+"""A sample taken over this many row spacings after the last row has no inputs to go with it."""
 
 
-Table = TypeVar("Table", History, Rows)
+@dataclass
+class HistoryState:
+    period: float | None = None  # the usual spacing of rows, once it is set or measured
+    rows_seen: int = 0  # scored, over the sensor's life
+    thinned_to: int = 0  # how many rows the last thinning left
 
 
-def join_rows(parts: Sequence[Table]) -> Table:
-    columns = zip(*(vars(part).values() for part in parts), strict=True)
-    return type(parts[0])(*(np.concatenate(column) for column in columns))
+def cleaned_rows(times: Floats, screened: Screened) -> CleanedRows:
+    usable = ~(screened.down | screened.lost)
+    return CleanedRows.unscored(times, screened.values, screened.faults, usable)
 
 
-class Tape(Generic[Table]):
-    """Rows that grow at the end, and know which of them a checkpoint has yet to store."""
+class RowHistory:
+    """Owns the rows, and with them the sensor's clock and its period."""
 
-    def __init__(self, rows: Table, *, stored: bool = False) -> None:
-        self.rows: Table = rows
-        self._room: Table = rows
-        self._stored = len(rows) if stored else None
+    def __init__(
+        self, settings: SensorSettings, state: HistoryState, raw: Rows, cleaned: CleanedRows
+    ) -> None:
+        self._settings, self.state = settings, state
+        self._raw, self._cleaned = RowBuffer(raw), RowBuffer(cleaned)
 
-    def append(self, new: Table) -> None:
-        start, end = len(self.rows), len(self.rows) + len(new)
-        if end > len(self._room):
-            size = end + max(end // 4, 1024)
-            self._room = type(new)(*(_blank(column, size) for column in vars(new).values()))
-            self._write(self.rows, 0)
-        self._write(new, start)
-        self.rows = self._room[:end]
+    @property
+    def raw(self) -> Rows:
+        return self._raw.rows
 
-    def _write(self, rows: Table, start: int) -> None:
-        for room, column in zip(vars(self._room).values(), vars(rows).values(), strict=True):
-            room[start : start + len(column)] = column
+    @property
+    def cleaned(self) -> CleanedRows:
+        return self._cleaned.rows
 
-    def changes(self) -> tuple[Table | None, bool]:
-        """The rows added since the last call, and whether they replace all earlier ones."""
-        stored, self._stored = self._stored, len(self.rows)
-        return (None if stored == len(self.rows) else self.rows[stored:]), stored is None
+    @property
+    def time(self) -> float | None:
+        """Of the latest row."""
+        times = self._cleaned.rows.times
+        return float(times[-1]) if len(times) else None
 
+    @property
+    def now(self) -> float:
+        """Just after the latest row."""
+        return -inf if (time := self.time) is None else nextafter(time, inf)
 
-def _blank(like: NDArray[Any], size: int) -> Any:
-    return np.empty((size, *like.shape[1:]), like.dtype)
+    @property
+    def period(self) -> float:
+        return self.state.period or self.present_period()
 
+    @property
+    def room(self) -> int:
+        """How many more rows the present block takes."""
+        return BLOCK - self.state.rows_seen % BLOCK
 
-def thin(history: History, samples: Floats, period: float, budget: int) -> History:
-    """Merge rows, keeping detail where it is needed: lately, and just before each lab sample.
+    def present_period(self) -> float:
+        """The period that is set, or else that of the latest rows."""
+        return self._settings.period or typical_gap(self.raw.times) or 1.0
 
-    A merged row holds the time-weighted mean, so the integral of each input, of which features
-    are made, stays exact at every row that is left.
-    """
-    times = history.times
-    age = (times[-1] - times) / period
-    recent = _marks(age[:-1], age[1:], ROWS_PER_DOUBLING)
-    sample = np.append(samples, times[-1])
-    sample = sample[np.minimum(samples.searchsorted(times[:-1]), len(samples))]
-    ahead, next_ahead = (sample - times[:-1]) / period, (sample - times[1:]) / period
-    for detail in DETAIL:
-        keep = np.append(recent | _marks(ahead, next_ahead, detail), True)
-        keep[0] = True
-        if keep.sum() <= budget:
-            break
-    starts = np.append(0, np.flatnonzero(keep)[:-1] + 1)
-    lasts = np.diff(times, prepend=times[0] - period)[:, None]
-    means = np.add.reduceat(history.values * lasts, starts) / np.add.reduceat(lasts, starts)
-    kept = history[keep]
-    kept.values[:] = means
-    kept.faults[:] = np.maximum.reduceat(history.faults, starts)
-    kept.merged[:] = np.add.reduceat(history.merged, starts)
-    return kept
+    def row_at(self, time: float) -> int | None:
+        """The row that stood at a time, or None if that falls in a gap."""
+        times, merged = self.cleaned.times, self.cleaned.merged
+        row = int(times.searchsorted(time, side="right")) - 1
+        if row < 0:
+            return None
+        age, spanned = time - times[row], merged[row + 1] if row + 1 < len(times) else 1
+        if age == 0 or age <= GAP * self.period * spanned:
+            return row
+        # A history may be much coarser than the live rows, or the other way round.
+        nearby = typical_gap(times[max(row - 9, 0) : row + 1])
+        return row if nearby and age <= GAP * nearby else None
 
+    def is_usable(self, sampled: float) -> bool:
+        """Whether a sample taken at this time can be learned from."""
+        row = self.row_at(sampled)
+        if row is None or excluded(np.array([sampled]), self._settings)[0]:
+            return False
+        return bool(self.cleaned.usable[row])
 
-def _marks(distance: Floats, next_distance: Floats, detail: int) -> Bools:
-    """Whether a mark lies between each row and the next, on a ladder whose steps widen."""
-    step = 2 ** np.floor(np.log2(np.maximum(distance / detail, 1)))
-    marks: Bools = (step == 1) | (distance // step > next_distance // step)
-    return marks
+    def load(self, raw: Rows) -> None:
+        """Take a plant's past. `replace_latest` must follow, with those rows cleaned."""
+        self._raw = RowBuffer(raw)
+
+    def append(self, raw: Rows, screened: Screened) -> None:
+        """Take the next rows. `record` must follow, with what was published for them."""
+        self._raw.append(raw)
+        self._cleaned.append(cleaned_rows(raw.times, screened))
+
+    def record(self, published: Floats) -> bool:
+        """Note the latest rows' estimates and intervals. Returns whether they end a block."""
+        self.cleaned.published[-len(published) :] = published
+        self.state.rows_seen += len(published)
+        return self.room == BLOCK
+
+    def measure_period(self) -> None:
+        self.state.period = self.present_period()
+
+    def replace_latest(self, parts: Sequence[CleanedRows], typical: Floats) -> None:
+        """Put rows that were cleaned again in the place of those with the same times."""
+        old = self.cleaned
+        new = join_rows([old[: old.times.searchsorted(parts[0].times[0])], *parts])
+        # An input that was added to the configuration has no past. One filled in from the other
+        # inputs would seem to act on the target as they do.
+        for tag in np.flatnonzero(np.isnan(old.values[:1]).any(axis=0)):
+            added = old.times[np.isnan(old.values[:, tag])][-1]
+            new.values[new.times <= added, tag] = typical[tag]
+        self._cleaned = RowBuffer(new)
+
+    def trim_raw(self, timed: bool) -> None:
+        """Keep the latest block. Its first row gets the last word of each tag that is silent."""
+        if len(self.raw) > BLOCK:
+            kept = join_rows([self.raw[-BLOCK:]])
+            silent = np.isnan(kept.values[0]) & timed
+            earlier = self.raw.values[:-BLOCK, silent]
+            kept.values[0, silent] = carry(earlier, ~np.isnan(earlier), kept.values[0, silent])[-1]
+            self._raw = RowBuffer(kept)
+
+    def is_over(self, budget: int) -> bool:
+        """Whether there are enough rows beyond a budget for thinning to be worth its while."""
+        return len(self.cleaned) > max(budget, 1.25 * self.state.thinned_to)
+
+    def thin(self, since: float, sampled: Floats, budget: int) -> None:
+        """Forget the rows from well before `since`, and merge the rest, least near the samples."""
+        start = self.cleaned.times.searchsorted(since - BLOCK * self.period)
+        kept = self.cleaned[max(start - 1, 0) :]
+        self._cleaned = RowBuffer(thin(kept, sampled, self.period, int(0.8 * budget)))
+        self.state.thinned_to = len(self.cleaned)

@@ -4,6 +4,7 @@ Each check looks only at earlier readings, never at earlier verdicts. That is wh
 batch be judged at once, with the same result however the rows are cut.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from softsensor.sensor.settings import SensorSettings
 
 PERSISTENCE = 3
 """A new level is believed once this many earlier rows agree with it."""
+_CHUNK_CELLS = 2**15
 _RECENT = 8
 _RECENT_PERIODS = 50  # a row from before a longer gap says nothing about the next
 _LIVELY_PERIODS = 100
@@ -68,6 +70,12 @@ def last_time(times: Floats, happened: Bools, before: Floats) -> Floats:
     return latest if len(times) == 1 else np.maximum.accumulate(latest)
 
 
+def chunks(rows: int, inputs: int) -> Iterator[slice]:
+    """Runs of rows that are small enough to stay in the processor's cache."""
+    step = max(_CHUNK_CELLS // max(inputs, 1), 256)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
 def possible_range(limits: TagLimits, settings: SensorSettings) -> tuple[Floats, Floats]:
     """The user's range for each input, or else the learned one."""
     low, high = np.maximum(limits.low, -OVERFLOW), np.minimum(limits.high, OVERFLOW)
@@ -83,7 +91,7 @@ def check(
     down: Bools,
     limits: TagLimits,
     bounds: tuple[Floats, Floats],
-    familiarity: NoveltyModel | None,
+    novelty: NoveltyModel | None,
     state: CheckState,
 ) -> Checked:
     """Judges rows of inputs. While the plant is down, a reading can only be missing."""
@@ -99,7 +107,7 @@ def check(
 
     recent = np.concatenate([state.recent, np.where(missing | outside | ~up, np.nan, values)])
     recent_times = np.concatenate([state.recent_times, times])
-    doubtful, spike, steps = _sudden(recent, recent_times, limits, familiarity)
+    doubtful, spike, steps = _sudden(recent, recent_times, limits, novelty)
     spiked = last_time(times, spike & moved, state.spiked)
     flat = times[:, None] - changed > limits.flat
     # A transmitter that jumps and then stands still has died: that is no step that persists.
@@ -123,7 +131,7 @@ def check(
 
 
 def _sudden(
-    values: Floats, times: Floats, limits: TagLimits, familiarity: NoveltyModel | None
+    values: Floats, times: Floats, limits: TagLimits, novelty: NoveltyModel | None
 ) -> tuple[Bools, Bools, Floats]:
     """Jumps that recent rows do not bear out, those too large to use, and confirmed steps.
 
@@ -144,9 +152,9 @@ def _sudden(
     for found, limit in ((doubtful, limits.jump), (spike, limits.spike)):
         near, far = (distance <= limit).sum(axis=0), (distance > limit).sum(axis=0)
         found[at] = (jump > limit) & (near < PERSISTENCE) & (far >= PERSISTENCE)
-    if familiarity:
-        shared = familiarity.shares(np.nan_to_num(moves[-PERSISTENCE]))
-        returned = familiarity.outside(past[-PERSISTENCE]) & ~familiarity.outside(now)
+    if novelty:
+        shared = novelty.shares(np.nan_to_num(moves[-PERSISTENCE]))
+        returned = novelty.outside(past[-PERSISTENCE]) & ~novelty.outside(now)
         doubtful[at] &= ~shared
         spike[at] &= ~(shared | returned)
     # A step is confirmed when the tag is still far from all the rows before its jump.

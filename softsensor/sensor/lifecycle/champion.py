@@ -1,4 +1,4 @@
-"""The model in service, kept up to date with the ledger."""
+"""The model in service, and the examples that it has learned."""
 
 from dataclasses import replace
 
@@ -6,85 +6,60 @@ import numpy as np
 
 from softsensor.arrays import Floats, Rows
 from softsensor.errors import SoftSensorError
-from softsensor.models.dynamic.blend import Blend, Examples
-from softsensor.sensor.lifecycle.model import Model, lab_columns, make_examples, pick
-from softsensor.sensor.memory import Memory
-from softsensor.sensor.records import LabEntry, LabState
-
-SLACK = 1.1
-"""Old results leave the window in steps, since each step costs a factorisation."""
+from softsensor.models.dynamic.blend import Blend
+from softsensor.models.dynamic.data import Examples
+from softsensor.sensor.history.buffer import CleanedRows
+from softsensor.sensor.history.window import TrainingWindow
+from softsensor.sensor.lifecycle.model import Model
+from softsensor.sensor.records import LabEntry, lab_columns
 
 
 class Champion:
-    def __init__(self, model: Model, memory: Memory, predictor: Blend | None = None) -> None:
-        """Starts from `predictor`, if all that it has learned still stands."""
-        self.model, self._memory = model, memory
-        entries = memory.ledger.accepted(memory.window_from)
-        if self.is_fixed:
-            self.predictor = self._fixed()
-        elif predictor is not None and (not entries or _leads(predictor.examples, entries)):
-            self.predictor = predictor
-            self._append(entries[len(predictor.examples) :])
-        elif entries:
-            self.predictor = Blend(model.tuned, self._examples(entries))
-        else:
+    """Owns the blend that makes the estimates. It is handed its examples."""
+
+    def __init__(self, model: Model, blend: Blend) -> None:
+        self.model, self.blend = model, blend
+
+    @classmethod
+    def on(cls, window: TrainingWindow, model: Model, blend: Blend | None = None) -> "Champion":
+        """A model that has learned the window. It goes on from `blend`, if all in that stands."""
+        if len(model.examples):
+            return cls(model, Blend(model.tuned, window.standing(model.examples)))
+        entries, features = window.entries(), model.tuned.features
+        if blend is not None and (not entries or _leads(blend.examples, entries)):
+            if news := entries[len(blend.examples) :]:
+                blend.learn(window.examples(features, news))
+            return cls(model, blend)
+        if not entries:
             raise SoftSensorError("every lab result is withdrawn, so a model has none to learn")
+        return cls(model, Blend(model.tuned, window.examples(features, entries)))
+
+    @property
+    def examples(self) -> Examples:
+        return self.blend.examples
 
     @property
     def is_fixed(self) -> bool:
         """A model that carries its own examples, from a file or frozen, learns no others."""
         return len(self.model.examples) > 0
 
-    def snapshot(self) -> Model:
-        return replace(self.model, examples=pick(self.predictor.examples, slice(None)))
+    def with_examples(self) -> Model:
+        """The model, carrying all that it has learned."""
+        return replace(self.model, examples=self.examples.copy())
 
-    def learn(self, news: list[LabEntry] | None) -> None:
-        """Learn newly accepted results. None means that earlier ones have changed."""
-        memory = self._memory
-        if self.is_fixed:
-            memory.move_window()  # so that old rows and results can still be forgotten
-            if news is None:
-                self.predictor = self._fixed()
-            return
-        news = news and [entry for entry in news if entry.sampled >= memory.window_from]
-        if news is not None:
-            sampled = np.append(self.predictor.examples.sampled, lab_columns(news)[0])
-            if len(sampled) <= SLACK * (sampled >= memory.window_start(sampled)).sum():
-                self._append(news)
-                return
-        memory.move_window()
-        if entries := memory.ledger.accepted(memory.window_from):
-            self.predictor = Blend(self.model.tuned, self._examples(entries))
+    def learn(self, examples: Examples) -> None:
+        self.blend.learn(examples)
 
-    def estimate(self, times: Floats, rows: Rows | None = None) -> Floats:
-        """Estimates at rising times, from the remembered rows unless others are given."""
-        rows = rows or self.rows_for(times[0], times[-1])
-        return self.predictor.predict(times, self.model.tuned.dynamics.features(rows, times))
+    def relearn(self, examples: Examples) -> None:
+        """Forget all examples but these."""
+        self.blend = Blend(self.model.tuned, examples)
 
-    def rows_for(self, first: float, last: float) -> Rows:
-        return self._memory.history.inputs(first - self.model.tuned.dynamics.reach, last)
-
-    def _append(self, entries: list[LabEntry]) -> None:
-        if entries:
-            self.predictor.learn(self._examples(entries))
-
-    def _examples(self, entries: list[LabEntry]) -> Examples:
-        sampled, known, values = lab_columns(entries)
-        # Features are as of the row before the sample, and reach back from there.
-        row = self._memory.history.times.searchsorted(sampled.min(), side="right") - 1
-        rows = self.rows_for(self._memory.history.times[max(row, 0)], sampled.max())
-        return make_examples(self.model.tuned.dynamics, rows, sampled, known, values)
-
-    def _fixed(self) -> Blend:
-        """The model's own examples, less any that the lab has since taken back or corrected."""
-        examples = self.model.examples
-        entries = (self._memory.ledger.find(sampled) for sampled in examples.sampled.tolist())
-        stands = [
-            entry is None or (entry.state is LabState.ACCEPTED and entry.value == value)
-            for entry, value in zip(entries, examples.y, strict=True)
-        ]
-        # A model cannot do without any, as in `learn`.
-        return Blend(self.model.tuned, pick(examples, np.array(stands) | (not any(stands))))
+    def estimate(self, times: Floats, rows: CleanedRows | Rows) -> Floats:
+        """Estimates at rising times, from the rows up to each."""
+        features = self.model.tuned.features
+        if isinstance(rows, CleanedRows):
+            rows = rows.inputs(times[0] - features.reach, times[-1])
+        return self.blend.predict(times, features.at(rows, times))
 
 
 def _leads(examples: Examples, entries: list[LabEntry]) -> bool:

@@ -1,16 +1,11 @@
 """A trained model, as plain data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from softsensor.arrays import Bools, Floats, Rows
-from softsensor.models.dynamic.blend import Examples
-from softsensor.models.dynamic.features import LaggedMeans
+from softsensor.arrays import Floats
+from softsensor.models.dynamic.data import Examples
 from softsensor.models.dynamic.tuning import Hyperparameters
-from softsensor.sensor.inputs.validation import InputProfile
-from softsensor.sensor.records import LabEntry
+from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.settings import SensorSettings
 
 
@@ -30,6 +25,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Model:
+    """Hyperparameters, with where they came from. A `Blend` makes estimates out of them."""
+
     version: int
     settings: SensorSettings
     timed: bool
@@ -42,19 +39,5 @@ class Model:
     lab_results: int
     examples: Examples  # empty in a running sensor, which derives them from its rows and ledger
 
-
-def lab_columns(entries: Sequence[LabEntry]) -> tuple[Floats, Floats, Floats]:
-    """When the results were sampled, when they could be used, and their values."""
-    table = np.array([(e.sampled, e.used_from, e.value) for e in entries], float).reshape(-1, 3)
-    sampled, known, values = table.T.copy()
-    return sampled, known, values
-
-
-def make_examples(
-    dynamics: LaggedMeans, rows: Rows, sampled: Floats, known: Floats, values: Floats
-) -> Examples:
-    return Examples(sampled, known, dynamics.features(rows, sampled), values)
-
-
-def pick(examples: Examples, part: slice | Bools) -> Examples:
-    return Examples(*(column[part].copy() for column in vars(examples).values()))
+    def without_examples(self) -> "Model":
+        return replace(self, examples=self.examples[:0].copy())

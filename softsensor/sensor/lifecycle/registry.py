@@ -1,133 +1,78 @@
-"""A sensor's models: which is the champion, and the decisions that made it so."""
+"""The model registry: a sensor's models, which of them is the champion, and how that changes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import Any
 
 import numpy as np
 
 from softsensor.arrays import Floats
 from softsensor.errors import SoftSensorError
+from softsensor.models.comparison import rms
 from softsensor.models.dynamic.blend import Blend
+from softsensor.sensor.history.ledger import Ledger
+from softsensor.sensor.history.rows import RowHistory
+from softsensor.sensor.history.window import TrainingWindow
 from softsensor.sensor.lifecycle.champion import Champion
-from softsensor.sensor.lifecycle.model import Model, lab_columns, pick
-from softsensor.sensor.lifecycle.training import Challenger
-from softsensor.sensor.memory import Memory
-from softsensor.sensor.monitoring.comparison import FEWEST, beats, rms
-from softsensor.sensor.monitoring.performance import errors_of, sampled_after
-from softsensor.sensor.records import Decision, LabState, Outcome
+from softsensor.sensor.lifecycle.model import Model
+from softsensor.sensor.lifecycle.promotion import SUSPICIOUS, WATCH_AT, Verdict, judge, reconsider
+from softsensor.sensor.lifecycle.training import Retrained
+from softsensor.sensor.records import Decision, Outcome, errors_of
 
 KEPT_MODELS = 10
+"""Besides the champion, the one before it and the one that waits for approval."""
 RAMP_ROWS = 10
-WATCH_AT = (5, 10, 20, 40)
-"""After a promotion, the counts of new lab results at which it is reconsidered."""
+"""A controller may be reading the estimate, so it moves to a new champion's over so many rows."""
 
 
 @dataclass
-class RosterState:
+class RegistryState:
+    """Models are named by their versions, which count from 1. A 0 means that there is none."""
+
     champion: int = 0
     previous: int = 0
-    waiting: int = 0
+    waiting: int = 0  # for approval
     latest: int = 0
-    took_over: float | None = None
+    took_over: float | None = None  # when the champion did
     step: float = 0.0  # between the old and new champions' estimates, ramped away
-    promised: float | None = None  # the old champion's RMSE, while the new one is watched
-    watched: int = 0
+    previous_rmse: float | None = None  # the old champion's, while the new one is watched
+    checks_done: int = 0  # of that watch
     frozen: bool = False
     outcomes: dict[str, int] = field(default_factory=lambda: {o.value: 0 for o in Outcome})
 
 
-class Roster:
-    def __init__(self, memory: Memory, state: RosterState, models: list[Model]) -> None:
-        self._memory, self.state = memory, state
+class ModelRegistry:
+    """Owns the models. It only reads the rows, the ledger and the window.
+
+    `blend` is the champion's, if it is at hand. Otherwise the champion learns the window anew.
+    """
+
+    def __init__(
+        self,
+        state: RegistryState,
+        models: Iterable[Model],
+        rows: RowHistory,
+        ledger: Ledger,
+        window: TrainingWindow,
+        blend: Blend | None = None,
+    ) -> None:
+        self.state, self._rows, self._ledger, self._window = state, rows, ledger, window
         self.models = {model.version: model for model in models}
-        self.champion = Champion(self.models[state.champion], memory) if state.champion else None
-        self._unstored: set[int] = set()
-        self._decisions: list[Decision] = []
+        self.champion: Champion | None = None
+        if model := self.models.get(state.champion):
+            self.champion = Champion(model, blend) if blend else Champion.on(window, model)
 
     @property
     def took_over(self) -> float:
         return -inf if self.state.took_over is None else self.state.took_over
 
     def ramp(self, times: Floats) -> Floats:
-        """What is left of the step at a swap. A controller may be reading the estimate."""
-        rows = (times - self.took_over) / (self._memory.state.period or 1)
+        """What is left of the step in the estimate at the last swap."""
+        rows = (times - self.took_over) / (self._rows.state.period or 1)
         return self.state.step * np.clip(1 - (rows - 1) / RAMP_ROWS, 0, 1)
 
-    def judge(self, challenger: Challenger, trigger: str) -> Decision:
-        """Promote a challenger if it beat the champion on lab results that it was not tuned on."""
-        state = self.state
-        state.latest += 1
-        none = pick(challenger.model.examples, slice(0))
-        model = self._keep(replace(challenger.model, version=state.latest, examples=none))
-        ours, theirs = self._paired_errors(model)
-        scores = {"champion_rmse": rms(theirs), "challenger_rmse": rms(ours)} if len(ours) else {}
-        outcome = Outcome.REJECTED
-        if self.champion is None:
-            outcome, reason = Outcome.PROMOTED, "there was no champion"
-        elif state.frozen:
-            reason = "the sensor is frozen"
-        elif trigger == "settings":
-            outcome, reason = Outcome.PROMOTED, "the champion was trained with other settings"
-        elif len(ours) < FEWEST:
-            reason = "too few lab results to compare it on"
-        elif not beats(ours, theirs, margin=0.01, standard_errors=1):
-            reason = "it was not clearly better than the champion"
-        else:
-            outcome, reason = Outcome.PROMOTED, "it beat the champion"
-        if outcome is Outcome.PROMOTED:
-            if self.champion and self._memory.settings.retrain.approval == "manual":
-                outcome, state.waiting = Outcome.WAITING, model.version
-            else:
-                self._install(model, challenger.predictor)
-                state.promised = None if trigger == "settings" else scores.get("champion_rmse")
-        return self.decide(outcome, trigger, reason, model, compared=len(ours), **scores)
-
-    def _paired_errors(self, model: Model) -> tuple[Floats, Floats]:
-        """The model's errors in its trial, and the champion's on the same lab results."""
-        pairs = []
-        if self.champion:
-            # What was published before the champion took over was another model's doing.
-            own = self.champion.model.trial
-            earlier = dict(zip(own.sampled.tolist(), own.estimates.tolist(), strict=True))
-            trial = model.trial
-            for sampled, estimate in zip(trial.sampled, trial.estimates, strict=True):
-                entry = self._memory.ledger.find(sampled)
-                if entry and entry.state is LabState.ACCEPTED:
-                    rival = entry.estimate if sampled > self.took_over else earlier.get(sampled)
-                    if rival is not None:
-                        pairs.append((estimate, rival, entry.value))
-        table = np.array(pairs, float).reshape(-1, 3)
-        return table[:, 0] - table[:, 2], table[:, 1] - table[:, 2]
-
-    def watch(self) -> None:
-        """Roll a promotion back if the old champion would have done clearly better since."""
-        state = self.state
-        if state.promised is None or state.frozen:
-            return
-        entries = sampled_after(self._memory.ledger, self.took_over, WATCH_AT[-1])
-        entries = [entry for entry in entries if entry.estimate is not None]
-        checks = sum(len(entries) >= count for count in WATCH_AT)
-        if checks <= state.watched:
-            return
-        errors, promised, state.watched = errors_of(entries), state.promised, checks
-        if checks == len(WATCH_AT):
-            state.promised = None
-        if rms(errors) <= 1.2 * promised:
-            return  # this spares a factorisation in all but suspicious cases
-        old = Champion(self.models[state.previous], self._memory)
-        sampled, _, values = lab_columns(entries)
-        learned = old.predictor.examples.sampled
-        replayed = old.predictor.unseen(len(learned) - int(np.isin(learned, sampled).argmax()))
-        by_time = dict(zip(learned[::-1], replayed[::-1], strict=False))
-        rival = np.array([by_time.get(time, np.nan) for time in sampled]) - values
-        if not beats(rival, errors, margin=0.2, standard_errors=2):
-            return
-        scores = {"champion_rmse": rms(rival), "challenger_rmse": rms(errors)}
-        reason = "it did clearly worse than the model before it would have"
-        self.roll_back("watch", reason, old.predictor, compared=len(errors), **scores)
-
-    def promote(self, version: int | None) -> Decision:
+    def candidate(self, version: int | None) -> Model:
+        """The model that a user may promote: by default, the one that waits for approval."""
         state = self.state
         if version is None and not state.waiting:
             raise SoftSensorError("no model is waiting for approval; name the version to promote")
@@ -139,80 +84,110 @@ class Roster:
             raise SoftSensorError(f"model {model.version} is the champion already")
         if state.frozen:
             raise SoftSensorError("the sensor is frozen; unfreeze it before promoting a model")
-        self._install(model)
-        return self.decide(Outcome.PROMOTED, "user", "promoted by hand", model)
+        return model
 
-    def roll_back(
-        self, trigger: str, reason: str, predictor: Blend | None = None, **scores: Any
-    ) -> Decision:
-        state = self.state
-        if not state.previous:
+    def check_previous(self) -> None:
+        if not self.state.previous:
             raise SoftSensorError("there is no earlier champion; `promote` takes any kept version")
-        demoted = self.models[state.champion]
-        self._install(self.models[state.previous], predictor)
-        state.previous = 0
-        return self.decide(Outcome.ROLLED_BACK, trigger, reason, demoted, **scores)
+
+    def challenge(self, trained: Retrained, trigger: str, manual: bool) -> Decision:
+        """Give a new model its version, judge it, and swap it in if it wins."""
+        state, champion = self.state, self.champion.model if self.champion else None
+        assert trained.model is not None
+        state.latest += 1
+        model = self._keep(replace(trained.model.without_examples(), version=state.latest))
+        verdict = judge(
+            model,
+            champion,
+            self.took_over,
+            self._ledger,
+            trigger,
+            frozen=state.frozen,
+            manual=manual,
+        )
+        if verdict.outcome is Outcome.WAITING:
+            state.waiting = model.version
+        elif verdict.outcome is Outcome.PROMOTED:
+            self._install(model, trained.blend)
+            state.previous_rmse = None if trigger == "settings" else verdict.champion_rmse
+        return self.decide(verdict, trigger, model)
+
+    def promote(self, model: Model) -> Decision:
+        self._install(model)
+        return self.decide(Verdict(Outcome.PROMOTED, "promoted by hand"), "user", model)
+
+    def roll_back(self, verdict: Verdict, trigger: str, blend: Blend | None = None) -> Decision:
+        demoted = self.models[self.state.champion]
+        self._install(self.models[self.state.previous], blend)
+        self.state.previous = 0
+        return self.decide(verdict, trigger, demoted)
+
+    def watch(self) -> Decision | None:
+        """Roll a promotion back if the old champion would have done clearly better since."""
+        state = self.state
+        if state.previous_rmse is None or state.frozen:
+            return None
+        entries = self._ledger.latest(WATCH_AT[-1], after=self.took_over)
+        entries = [entry for entry in entries if entry.estimate is not None]
+        checks = sum(len(entries) >= count for count in WATCH_AT)
+        if checks <= state.checks_done:
+            return None
+        allowed, state.checks_done = SUSPICIOUS * state.previous_rmse, checks
+        if checks == len(WATCH_AT):
+            state.previous_rmse = None
+        if rms(errors_of(entries)) <= allowed:
+            return None  # this spares a factorisation in all but suspicious cases
+        previous = Champion.on(self._window, self.models[state.previous]).blend
+        verdict = reconsider(entries, previous)
+        return self.roll_back(verdict, "watch", previous) if verdict else None
 
     def freeze(self, on: bool) -> None:
-        if self.champion is None:
+        if (champion := self.champion) is None:
             raise SoftSensorError("the sensor has no model yet")
         was, self.state.frozen = self.state.frozen, on
         if on and not was:
-            self.champion.model, self.state.promised = self._keep(self.champion.snapshot()), None
+            self.champion = Champion(self._keep(champion.with_examples()), champion.blend)
+            self.state.previous_rmse = None
         elif was and not on:
             # It takes over anew, since what it published while frozen says little about it now.
-            self._install(self.champion.model, self.champion.predictor)
+            self._install(champion.model, champion.blend)
 
-    def _install(self, model: Model, predictor: Blend | None = None) -> None:
-        state, memory, old = self.state, self._memory, self.champion
-        if predictor is None:
-            memory.move_window()
-        # Its examples are derived from the ledger, unless it is to be frozen with them.
-        model = replace(model, examples=pick(model.examples, slice(0)))
-        self.champion = Champion(model, memory, predictor)
-        if state.frozen:
-            self.champion.model = self.champion.snapshot()
-        self._keep(self.champion.model)
-        last = memory.history.times[-1:]
+    def decide(self, verdict: Verdict, trigger: str, model: Model | None = None) -> Decision:
+        """Count an outcome, and put it on record with the model that it is about."""
+        if (trigger, verdict.outcome) != ("first", Outcome.PROMOTED):  # that is no retraining
+            self.state.outcomes[verdict.outcome.value] += 1
+        time, champion = self._rows.time or 0.0, self.state.champion
+        decision = Decision(time=time, trigger=trigger, champion=champion, **verdict._asdict())
+        if model is None:
+            return decision
+        return replace(
+            decision,
+            model=model.version,
+            window=model.window,
+            lab_results=model.lab_results,
+            settings={"model": model.settings.model, **model.tuned.summary},
+            seed=model.seed,
+        )
+
+    def _install(self, model: Model, blend: Blend | None = None) -> None:
+        """Every change of champion goes through here."""
+        state, old, rows = self.state, self.champion, self._rows.cleaned
+        new = Champion.on(self._window, model.without_examples(), blend)
+        self.champion = new = Champion(new.with_examples(), new.blend) if state.frozen else new
+        self._keep(new.model)
+        last = rows.times[-1:]
         if old is not None:
-            before = old.estimate(last) + self.ramp(last)
-            state.step = float((before - self.champion.estimate(last))[0])
+            before = old.estimate(last, rows) + self.ramp(last)
+            state.step = float((before - new.estimate(last, rows))[0])
         if model.version != state.champion:
             state.previous, state.champion = state.champion, model.version
             state.waiting = 0 if state.waiting <= model.version else state.waiting
-        state.took_over, state.promised, state.watched = float(last[0]), None, 0
+        state.took_over, state.previous_rmse, state.checks_done = float(last[0]), None, 0
 
     def _keep(self, model: Model) -> Model:
         state = self.state
         self.models[model.version] = model
-        self._unstored.add(model.version)
         needed = {state.champion, state.previous, state.waiting, model.version}
         for version in sorted(self.models.keys() - needed)[:-KEPT_MODELS]:
             del self.models[version]
         return model
-
-    def decide(
-        self, outcome: Outcome, trigger: str, reason: str, model: Model | None = None, **scores: Any
-    ) -> Decision:
-        state = self.state
-        if (trigger, outcome) != ("first", Outcome.PROMOTED):  # that is no retraining
-            state.outcomes[outcome.value] += 1
-        time = self._memory.time or 0.0
-        decision = Decision(time, outcome, trigger, reason, state.champion, **scores)
-        if model is not None:
-            decision = replace(
-                decision,
-                model=model.version,
-                window=model.window,
-                lab_results=model.lab_results,
-                settings={"model": model.settings.model, **model.tuned.summary},
-                seed=model.seed,
-            )
-        self._decisions.append(decision)
-        return decision
-
-    def changes(self) -> tuple[list[Model], list[Decision]]:
-        """The models and decisions that are new since the last call."""
-        models = [model for model in self.models.values() if model.version in self._unstored]
-        decisions, self._decisions, self._unstored = self._decisions, [], set()
-        return models, decisions

@@ -1,16 +1,9 @@
-"""When a sensor is retrained, and on what."""
+"""When a sensor is retrained. It is told the facts, and touches nothing but its own counts."""
 
 from dataclasses import dataclass
 from math import inf
 
-import numpy as np
-
-from softsensor.models.dynamic.data import TrainingData
-from softsensor.sensor.inputs.downtime import excluded
-from softsensor.sensor.lifecycle.model import Model, lab_columns
-from softsensor.sensor.lifecycle.training import RetrainRequest
-from softsensor.sensor.memory import Memory
-from softsensor.sensor.monitoring.comparison import FEWEST
+from softsensor.models.comparison import FEWEST
 
 HELD_OUT = 20
 AFTER_CHANGE = 16
@@ -45,13 +38,12 @@ class Schedule:
             return self.not_before
         return inf if every is None or self.last is None else self.last + every
 
-    def trigger(self, memory: Memory, learned: int) -> str | None:
-        """Why a retraining is due, if one is. `learned` is the size of the champion's window."""
-        now, every = memory.time, memory.settings.retrain.every
+    def trigger(self, now: float | None, every: float | None, learned: int) -> str | None:
+        """Why a retraining is due, if one is. The champion has `learned` lab results, or 0."""
         if now is None or self.running or now < (self.not_before or -inf):
             return None
         if not learned:
-            return "first" if memory.has_enough() else None
+            return "first"
         if self.asked:
             return self.asked
         since = self.since_change or 0
@@ -79,35 +71,28 @@ class Schedule:
         self.failures += 1
         return trigger
 
-    def request(self, memory: Memory, champion: Model | None) -> RetrainRequest:
-        settings, state = memory.settings, memory.state
-        if memory.profile is None:
-            memory.learn_inputs()
-        assert memory.profile is not None
-        state.period = memory.measure_period()
-        memory.move_window()
-        sampled, known, values = lab_columns(memory.ledger.accepted(memory.window_from))
-        count = len(values)
-        if champion is None:
-            held_out = max(count // 4, 10)
-        else:
-            held_out = min(max(HELD_OUT, min(count // 20, 200)), count // 3)
-            if self.since_change is not None:
-                held_out = min(held_out, max(self.since_change, AFTER_CHANGE) // 2)
+    def interrupt(self) -> None:
+        """A retraining that died with its process is asked for again."""
+        if self.running:
+            self.asked = None if self.running == "first" else self.running
+            self.running, self.in_hand = None, 0
+
+    def ask(self) -> None:
+        self.asked, self.not_before = self.asked or "request", None
+
+    def note_change(self, time: float, results: int) -> None:
+        """The plant changed at a time, and so many lab results have been sampled since."""
+        self.changed_at, self.since_change = time, results
+
+    def change_answered(self) -> None:
+        self.since_change = None
+
+    def next_request(self, count: int, first: bool) -> tuple[int, int]:
+        """A request's number, and how many of its `count` results to hold out for the trial."""
         self.requests += 1
-        history = memory.history
-        change = self.changed_at if (self.changed_at or -inf) > sampled.min() else None
-        used = history.usable & (history.times >= sampled.min())
-        used &= ~excluded(history.times, settings)
-        return RetrainRequest(
-            settings=settings,
-            seed=int(np.random.SeedSequence([settings.seed, self.requests]).generate_state(1)[0]),
-            window=TrainingData(
-                history.inputs(), sampled, known, values, state.period, memory.timed, change
-            ),
-            held_out=held_out,
-            previous=champion.tuned if champion else None,
-            profile=memory.profile,
-            raw=memory.raw.rows if champion else None,
-            usable=used,
-        )
+        if first:
+            return self.requests, max(count // 4, 10)
+        held_out = min(max(HELD_OUT, min(count // 20, 200)), count // 3)
+        if self.since_change is not None:
+            held_out = min(held_out, max(self.since_change, AFTER_CHANGE) // 2)
+        return self.requests, held_out

@@ -1,111 +1,102 @@
 """Training a challenger: data in, model out, wherever it runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from softsensor.arrays import Bools, Rows
-from softsensor.errors import SoftSensorError
+from softsensor.errors import describe
 from softsensor.models.dynamic.blend import Blend
-from softsensor.models.dynamic.data import TrainingData
+from softsensor.models.dynamic.data import Examples, KnownLag, TrainingData, TuningOptions
 from softsensor.models.dynamic.tuning import Hyperparameters, tune
-from softsensor.search.workers import Progress, Workers
-from softsensor.sensor.inputs.validation import InputProfile, learn_profile
-from softsensor.sensor.lifecycle.model import Model, Trial, make_examples, pick
-from softsensor.sensor.memory import MIN_LAB_RESULTS
-from softsensor.sensor.records import Decision
-from softsensor.sensor.settings import SensorSettings
-
-if TYPE_CHECKING:
-    from softsensor.sensor.engine import Engine
+from softsensor.search.workers import Progress, Workers, one_blas_thread, stage
+from softsensor.sensor.inputs.profile import InputProfile, learn_profile
+from softsensor.sensor.lifecycle.model import Model, Trial
+from softsensor.sensor.settings import SensorSettings, TagSettings
 
 
 @dataclass(frozen=True)
 class RetrainRequest:
+    """All that a retraining needs, so that it can run on another machine."""
+
     settings: SensorSettings
     seed: int
     window: TrainingData
     held_out: int  # the latest results, which tuning does not see
-    previous: Hyperparameters | None
+    previous: Hyperparameters | None  # the champion's
     profile: InputProfile
     raw: Rows | None  # the latest rows as they came, to bring the profile up to date
     usable: Bools  # which of the window's rows show the plant at work
 
 
 @dataclass(frozen=True)
-class Challenger:
-    model: Model  # it gets its version when it is judged
+class Retrained:
+    """What came of a request: a challenger, or why there is none."""
+
+    model: Model | None = None  # it gets its version when it is judged
+    error: str | None = None
 
     @cached_property
-    def predictor(self) -> Blend:
-        return Blend(self.model.tuned, self.model.examples)
+    def blend(self) -> Blend | None:
+        """Any thread may ask for it early, so that the swap need not wait for a factorisation."""
+        return Blend(self.model.tuned, self.model.examples) if self.model else None
 
-    def prepare(self) -> None:
-        """Factorise now, on any thread, so that the swap need not."""
-        self.predictor  # noqa: B018
+
+def tuning_options(settings: SensorSettings) -> TuningOptions:
+    tags = [settings.tags.get(name, TagSettings()) for name in settings.inputs]
+    return TuningOptions(settings.model, [KnownLag(tag.dead_time, tag.span) for tag in tags])
 
 
 def retrain(
     request: RetrainRequest, workers: Workers, progress: Progress | None = None
-) -> Challenger:
+) -> Retrained:
+    """Train a challenger. A failure, whatever its cause, is an outcome and is not raised."""
+    try:
+        with one_blas_thread():
+            return Retrained(_train(request, workers, progress))
+    except Exception as error:
+        return Retrained(error=describe(error))
+
+
+def _train(request: RetrainRequest, workers: Workers, progress: Progress | None) -> Model:
     """Tune on all but the latest lab results, then try the model on those."""
     window, settings, seed = request.window, request.settings, request.seed
-    first = request.previous is None
+    options, first = tuning_options(settings), request.previous is None
 
-    def stage(start: float, share: float) -> Progress | None:
-        return None if progress is None else lambda done: progress(start + share * done)
+    def examples_for(tuned: Hyperparameters) -> Examples:
+        x = tuned.features.at(window.rows, window.sampled)
+        return Examples(window.sampled, window.known, x, window.values)
 
-    labs = window.sampled, window.known, window.values
     seen, unseen = slice(-request.held_out), slice(-request.held_out, None)
-    earlier = replace(window, sampled=labs[0][seen], known=labs[1][seen], values=labs[2][seen])
-    with threadpool_limits(1, "blas"):
-        tuned = tune(earlier, settings, seed, workers, request.previous, stage(0, 1 - first / 2))
-        examples = make_examples(tuned.dynamics, window.rows, *labs)
-        predictor, latest = Blend(tuned, pick(examples, seen)), pick(examples, unseen)
-        blind = estimates = predictor.predict(latest.sampled, latest.x)
-        if window.timed:
-            predictor.learn(latest)
-            estimates = predictor.unseen(request.held_out)
-        if first:
-            # With no champion to beat, the trial only sizes the intervals.
-            tuned = tune(window, settings, seed, workers, None, stage(0.5, 0.5))
-            examples = make_examples(tuned.dynamics, window.rows, *labs)
-        profile = request.profile
-        if request.raw is not None:
-            cleaned = Rows(window.rows.times[request.usable], window.rows.values[request.usable])
-            profile = learn_profile(
-                request.raw, cleaned, profile, settings, window.period, window.timed
-            )
-    return Challenger(
-        Model(
-            version=0,
-            settings=settings,
-            timed=window.timed,
-            period=window.period,
-            seed=seed,
-            tuned=tuned,
-            profile=profile,
-            trial=Trial(latest.sampled, latest.y, estimates, blind),
-            window=(float(np.min(window.sampled)), float(np.max(window.sampled))),
-            lab_results=len(window.values),
-            examples=examples,
+    report = stage(progress, 0, 0.5 if first else 1)
+    tuned = tune(window[seen], options, seed, workers, request.previous, report)
+    examples = examples_for(tuned)
+    blend, latest = Blend(tuned, examples[seen].copy()), examples[unseen].copy()
+    blind = estimates = blend.predict(latest.sampled, latest.x)
+    if window.timed:
+        blend.learn(latest)
+        estimates = blend.unseen(request.held_out)
+    if first:
+        # With no champion to beat, the trial only sizes the intervals.
+        tuned = tune(window, options, seed, workers, None, stage(progress, 0.5, 1))
+        examples = examples_for(tuned)
+    profile = request.profile
+    if request.raw is not None:
+        cleaned = Rows(window.rows.times[request.usable], window.rows.values[request.usable])
+        profile = learn_profile(
+            request.raw, cleaned, profile, settings, window.period, window.timed
         )
+    return Model(
+        version=0,
+        settings=settings,
+        timed=window.timed,
+        period=window.period,
+        seed=seed,
+        tuned=tuned,
+        profile=profile,
+        trial=Trial(latest.sampled, latest.y, estimates, blind),
+        window=(float(np.min(window.sampled)), float(np.max(window.sampled))),
+        lab_results=len(window.values),
+        examples=examples,
     )
-
-
-def train_first(sensor: "Engine", workers: Workers, progress: Progress | None = None) -> Decision:
-    """Give a sensor its first model, from the history that it has loaded."""
-    request = sensor.request_retraining()
-    if request is None:
-        entries = sensor.lab_entries
-        usable = sum(entry.state == "accepted" for entry in entries)
-        unusable = f" (of {len(entries)}; the rest have no inputs, or fall in stops)"
-        raise SoftSensorError(
-            f"too few lab results of {sensor.settings.target!r} to train on: {usable} usable"
-            f"{unusable if usable < len(entries) else ''}, and {MIN_LAB_RESULTS} are needed. "
-            "Give it a longer history or, in a backtest, a later --start."
-        )
-    return sensor.deliver(retrain(request, workers, progress))

@@ -1,54 +1,39 @@
-"""A sensor's track record against the lab, and the intervals and warnings that follow from it."""
+"""A sensor's recent errors against the lab, and the warnings that follow from them."""
 
-from dataclasses import dataclass, field
-from itertools import islice, takewhile
-from math import ceil, exp, inf
+from dataclasses import dataclass
+from itertools import islice
+from math import exp, inf
 
 import numpy as np
 
-from softsensor.arrays import Floats
+from softsensor.models.comparison import beats, rms
 from softsensor.models.metrics import hit_rate, mae
 from softsensor.sensor.history.ledger import LEARNABLE, Ledger
-from softsensor.sensor.inputs.drift import residual_drift
-from softsensor.sensor.monitoring.comparison import beats, rms
-from softsensor.sensor.records import LabEntry, LabState, Reason
+from softsensor.sensor.monitoring.intervals import INTERVAL_RESULTS, Calibration, half_width
+from softsensor.sensor.monitoring.residual_drift import residual_drift
+from softsensor.sensor.records import LabEntry, LabState, Reason, errors_of
 
-COVERAGE = 0.9
 RECENT = 30
 """Lab results behind the error metrics and the test for drift."""
-INTERVAL_RESULTS = 100
 REFERENCE_RESULTS = 200
-STRETCH_GAIN = 0.05
+"""Earlier ones, which that test compares them with."""
 SURPRISE = 3.5
 """In half-widths of the interval: nearly six standard deviations."""
 
 
-@dataclass
-class TrackState:
-    """Errors count from `since`. Until there are enough, those of a trial stand in."""
-
-    trial: Floats = field(default_factory=lambda: np.empty(0))
-    since: float | None = None
-    stretch: float = 0.0  # log of the factor on the interval's width
-
-    def note(self, entry: LabEntry) -> None:
-        """Adaptive conformal step: widen after a miss, and narrow a ninth as much after a hit."""
-        if entry.error is not None:
-            step = STRETCH_GAIN * (COVERAGE - entry.covered)
-            self.stretch = min(max(self.stretch + step, -0.7), 1.5)
-
-
 @dataclass(frozen=True)
-class Track:
+class Performance:
+    """The defaults are those of a sensor with no model."""
+
     half_width: float = np.nan
     surprise: float = inf  # an error beyond this is not believed at once
-    drift: float | None = None
+    drift: float | None = None  # of the errors; 1 is the alarm level
     changed_at: float | None = None  # set while drift is confirmed
     reasons: tuple[Reason, ...] = ()
-    last_heard: float = -inf
+    last_heard: float = -inf  # from the lab
     lab_interval: float = inf
     patience: float = inf  # how long after the last result the next is overdue
-    compared: int = 0
+    compared: int = 0  # the lab results behind the figures below
     rmse: float | None = None
     mae: float | None = None
     bias: float | None = None
@@ -57,25 +42,15 @@ class Track:
     last_lab_rmse: float | None = None
 
 
-def half_width(errors: Floats) -> float:
-    """The conformal quantile: a new error like these falls within it nine times in ten."""
-    rank = min(ceil((len(errors) + 1) * COVERAGE), len(errors))
-    return float(np.sort(np.abs(errors))[rank - 1])
-
-
-def judged(ledger: Ledger, count: int) -> list[LabEntry]:
+def _judged(ledger: Ledger, count: int) -> list[LabEntry]:
     """The latest accepted results that had a published estimate, oldest first."""
     accepted = islice(ledger.before(inf, LabState.ACCEPTED), 2 * count)
     return list(islice((entry for entry in accepted if entry.estimate is not None), count))[::-1]
 
 
-def errors_of(entries: list[LabEntry]) -> Floats:
-    return np.array([entry.error for entry in entries], float)
-
-
-def assess(ledger: Ledger, state: TrackState, took_over: float, tolerance: float) -> Track:
+def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: float) -> Performance:
     """Judge the champion, which took over at the given time, by the ledger."""
-    entries = judged(ledger, REFERENCE_RESULTS + RECENT)
+    entries = _judged(ledger, REFERENCE_RESULTS + RECENT)
     errors, sampled = errors_of(entries), np.array([entry.sampled for entry in entries])
     pool = np.append(state.trial, errors[sampled > (state.since or -inf)])
     typical = half_width(pool[-INTERVAL_RESULTS:])
@@ -102,7 +77,7 @@ def assess(ledger: Ledger, state: TrackState, took_over: float, tolerance: float
 
     heard = np.unique([entry.used_from for entry in islice(ledger.before(), 50)])
     gaps = np.sort(np.diff(heard)) if len(heard) > 2 else np.full(2, inf)
-    return Track(
+    return Performance(
         half_width=width,
         # A target that often spikes has shown that large errors can be real.
         surprise=max(SURPRISE * max(width, typical), 1.3 * np.sort(np.abs(pool))[-2]),
@@ -121,9 +96,3 @@ def assess(ledger: Ledger, state: TrackState, took_over: float, tolerance: float
         coverage=float(np.mean(covered)) if recent else None,
         last_lab_rmse=rms(held) if pairs else None,
     )
-
-
-def sampled_after(ledger: Ledger, time: float, most: int) -> list[LabEntry]:
-    """The latest accepted results that were sampled after a time, oldest first."""
-    accepted = islice(ledger.before(inf, LabState.ACCEPTED), most)
-    return list(takewhile(lambda entry: entry.sampled > time, accepted))[::-1]

@@ -8,16 +8,18 @@ import numpy as np
 from softsensor.arrays import Bools, Floats
 from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.lifecycle.champion import Champion
-from softsensor.sensor.monitoring.performance import sampled_after
 
 LONG_STOP = 86400.0
+"""In seconds. No shorter stop is followed by a restart."""
 AGREEING = 2
 """Lab results in a row, inside the interval, that end the doubt after a restart."""
 CORRECTION_RESULTS = 20
 
 
 @dataclass
-class Uptime:
+class RestartTracker:
+    """After a long stop, estimates are in doubt until lab results agree with them again."""
+
     last_up: float | None = None
     resumed: float | None = None  # nobody samples a plant that is down
     restarted: float | None = None  # after a long stop
@@ -51,17 +53,17 @@ class Uptime:
         """
         if self.restarted is None:
             return
-        entries = sampled_after(ledger, self.restarted, CORRECTION_RESULTS)
+        entries = ledger.latest(CORRECTION_RESULTS, after=self.restarted)
         if sum(entry.covered for entry in entries[-AGREEING:]) == AGREEING:
             self.in_doubt = False
         if champion.is_fixed:
             return
-        examples = champion.predictor.examples
+        examples = champion.examples
         since = np.flatnonzero(examples.sampled >= self.restarted)
         if len(since) > len(examples) / 2 and not self.in_doubt:
             self.restarted, since = None, since[:0]
         latest = since[-CORRECTION_RESULTS:]
         self.correction = 0.0
         if len(latest):
-            fitted = champion.predictor.predict(examples.sampled[latest], examples.x[latest])
+            fitted = champion.blend.predict(examples.sampled[latest], examples.x[latest])
             self.correction = float((examples.y[latest] - fitted).sum() / (len(latest) + 0.5))

@@ -17,13 +17,11 @@ from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import Kafka
 from softsensor.formats.messages.payloads import Record
 from softsensor.service.kafka.clients import open_admin, open_consumer
+from softsensor.service.limits import Limits
 from softsensor.service.throttled_log import ThrottledLog
 
-SLICE = 2048
-"""The most records of one partition that are handed out at once."""
 GATHER_SECONDS = 0.01
 SURVEY_EVERY = 0.25
-DOWN_AFTER = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +71,9 @@ class Consumer:
         topics: Collection[str],
         start: Callable[[str, int | None], int | None],
         moved: Callable[[str, int | None, int], None],
+        limits: Limits,
     ) -> None:
+        self._batch, self._down_after = limits.batch_records, limits.broker_down
         self.positions: dict[str, int] = {}
         """The next offset to be handed out, once it is known."""
         self.ended: dict[str, float] = {}
@@ -106,11 +106,11 @@ class Consumer:
     @property
     def up(self) -> bool:
         """Whether every partition's leader has answered lately."""
-        return time.time() - self._all_answered < DOWN_AFTER
+        return time.time() - self._all_answered < self._down_after
 
     def is_stuck(self, source: str) -> bool:
         """Whether a partition that is not at its end has long yielded nothing."""
-        return self._waited.get(source, 0.0) > DOWN_AFTER
+        return self._waited.get(source, 0.0) > self._down_after
 
     @property
     def sources(self) -> set[str]:
@@ -141,9 +141,9 @@ class Consumer:
         batches = {}
         for source in self._fetched.keys() - self._paused:
             fetched = self._fetched[source]
-            batches[source] = records = fetched[:SLICE]
+            batches[source] = records = fetched[: self._batch]
             self.positions[source] = records[-1].offset + 1
-            del fetched[:SLICE]
+            del fetched[: self._batch]
             if not fetched:
                 del self._fetched[source]
         for source, partition in self._partitions.items():
@@ -177,7 +177,7 @@ class Consumer:
                     self._resume_at(source, records[0].offset)
                 (fetched := self._fetched.setdefault(source, [])).extend(records)
                 end = self._consumer.highwater(partition) or 0
-                more |= len(fetched) < SLICE // 8 and records[-1].offset + 1 < end
+                more |= len(fetched) < self._batch // 8 and records[-1].offset + 1 < end
         except LogTruncationError as error:
             for partition, divergent in error.divergent_offsets.items():
                 self._reset(partition, divergent.offset if divergent else None)
@@ -206,7 +206,7 @@ class Consumer:
 
     def _apply(self, latest: Survey) -> None:
         # Time in which nothing was asked of the reader is not held against a partition.
-        elapsed = min(latest.asked - (self._applied or latest).asked, DOWN_AFTER / 4)
+        elapsed = min(latest.asked - (self._applied or latest).asked, self._down_after / 4)
         self._applied = latest
         found = {source_name(partition): partition for partition in latest.partitions}
         if new := found.keys() - self._partitions.keys():
@@ -243,7 +243,7 @@ class Consumer:
     def _keep_surveying(self) -> None:
         cost, was_up = 0.0, True
         # With hundreds of topics a survey is work enough to be spaced out.
-        while not self._closed.wait(min(max(SURVEY_EVERY, 10 * cost), DOWN_AFTER / 4)):
+        while not self._closed.wait(min(max(SURVEY_EVERY, 10 * cost), self._down_after / 4)):
             try:
                 self._survey = latest = survey(self._admin, self._topics)
                 cost = time.time() - latest.asked

@@ -15,15 +15,11 @@ from kafka.partitioner import murmur2
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import Kafka
 from softsensor.service.kafka.clients import close_producer, open_producer
+from softsensor.service.limits import Limits
 from softsensor.service.throttled_log import ThrottledLog
 
-ROOM_BYTES = 6 * 2**20
-"""The producer's own buffer has no limit, so reading stops while this much is unacknowledged."""
 BOOKKEEPING_BYTES = 500
 RETRY_AFTER = 0.5
-STUCK_AFTER = 30.0
-GIVE_UP_AFTER = 5.0
-"""Nothing waits longer than this for a message that is not essential."""
 LOOK_AGAIN_AFTER = 120.0
 
 log = logging.getLogger(__name__)
@@ -41,12 +37,12 @@ class _Parcel:
 
 
 class Producer:
-    def __init__(self, kafka: Kafka) -> None:
+    def __init__(self, kafka: Kafka, limits: Limits) -> None:
         self.sent = 0
         """How many calls of `send` there have been."""
         self.acknowledged = 0
         """How many of them, from the first on, the broker has acknowledged in full."""
-        self._producer = open_producer(kafka)
+        self._producer, self._limits = open_producer(kafka), limits
         self._parcels: deque[_Parcel] = deque()
         self._size, self._next_retry = 0, 0.0
         self._missing: dict[str, float] = {}  # topics, and when to look for them again
@@ -56,12 +52,15 @@ class Producer:
 
     @property
     def full(self) -> bool:
-        return self._size >= ROOM_BYTES
+        return self._size >= self._limits.unacknowledged_bytes
 
     @property
     def stuck(self) -> bool:
         """Whether the broker has long been failing to take what is sent."""
-        return bool(self._parcels) and time.monotonic() - self._parcels[0].since > STUCK_AFTER
+        return (
+            bool(self._parcels)
+            and time.monotonic() - self._parcels[0].since > self._limits.producer_stuck
+        )
 
     def require(self, topics: Collection[str]) -> None:
         """Make sure of some topics. A broker that creates topics on first use does so now."""
@@ -87,7 +86,7 @@ class Producer:
 
     def send(self, topic: str, key: bytes, values: list[bytes], *, essential: bool = True) -> None:
         """What is not essential is given up if it fails, is slow, or would take too much room."""
-        if not essential and self._size > 2 * ROOM_BYTES:
+        if not essential and self._size > 2 * self._limits.unacknowledged_bytes:
             return
         size = sum(map(len, values)) + BOOKKEEPING_BYTES * len(values)
         self._parcels.append(parcel := _Parcel(topic, key, values, size, essential))
@@ -121,7 +120,7 @@ class Producer:
             on_its_way = parcel.futures and not parcel.futures[-1].is_done
             unsent = len(parcel.futures) < len(parcel.values)
             spare = parcel.values and not parcel.essential
-            overdue = spare and time.monotonic() - parcel.since > GIVE_UP_AFTER
+            overdue = spare and time.monotonic() - parcel.since > self._limits.dead_letter
             if overdue and (on_its_way or not self._look_up(parcel.topic).done()):
                 self._missing[parcel.topic] = time.monotonic() + LOOK_AGAIN_AFTER
                 self._warnings.warn(parcel.topic, f"{parcel.topic} is missing, or slow")

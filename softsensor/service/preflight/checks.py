@@ -3,19 +3,20 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
 
 from softsensor.cluster.evaluators import open_workers
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import Config, Kafka, SensorConfig
 from softsensor.formats.exports.plant_data import PlantData
 from softsensor.formats.wording import nearest
-from softsensor.sensor.engine import Engine
-from softsensor.sensor.memory import MIN_LAB_RESULTS
 from softsensor.sensor.records import LabState
+from softsensor.sensor.settings import MIN_LAB_RESULTS
+from softsensor.sensor.starting import with_history
 from softsensor.service.kafka.clients import list_topics, reach
 from softsensor.service.kafka.consumer import Consumer, partition_of
+from softsensor.service.limits import Limits
 from softsensor.service.preflight.diagnosis import (
     Finding,
     Level,
@@ -24,7 +25,7 @@ from softsensor.service.preflight.diagnosis import (
     diagnose_readings,
 )
 from softsensor.service.state.startup import choose_grid, read_history
-from softsensor.service.state.store import Store
+from softsensor.service.state.store import open_store
 
 SAMPLE = 10_000
 """Messages taken from each end of a partition."""
@@ -32,7 +33,12 @@ SAMPLE_BYTES = 128 * 2**20
 PATIENCE = 20.0
 
 
-def check(config: Config, names: Sequence[str], listen: float) -> Iterator[tuple[str, Finding]]:
+def check(
+    config: Config,
+    names: Sequence[str],
+    listen: float,
+    workers: Callable[[str], AbstractContextManager[object]] = open_workers,
+) -> Iterator[tuple[str, Finding]]:
     """Each finding, with what it is about. New messages are waited for `listen` seconds."""
     histories: dict[str, PlantData | None] = {}
     for name in names:
@@ -46,7 +52,7 @@ def check(config: Config, names: Sequence[str], listen: float) -> Iterator[tuple
     except SoftSensorError as error:
         yield "Kafka", Finding(Level.PROBLEM, str(error))
     try:
-        with open_workers(config.ray):
+        with workers(config.ray):
             pass
         yield "Ray", Finding(Level.OK, f"{config.ray} can be used for retraining")
     except SoftSensorError as error:
@@ -57,16 +63,15 @@ def _files(config: Config, name: str) -> tuple[PlantData | None, str]:
     folder = next(path for path in (config.state, *config.state.parents) if path.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise SoftSensorError(f"cannot keep state in {config.state}; make it a writable folder")
-    own, stored = config.sensors[name], Store(config.state, name).load()
-    if stored and stored[0].models and not (own.history and own.history.exists()):
-        choose_grid(own, stored[1].grid or stored[0].state.memory.period)
+    own, stored = config.sensors[name], open_store(config, name).load()
+    if stored and stored.snapshot.models and not (own.history and own.history.exists()):
+        choose_grid(own, stored.stream.grid or stored.snapshot.state.history.period)
         return None, "it will resume from its checkpoint"
     history = read_history(own)
     if history is None:
-        choose_grid(own, stored[1].grid if stored else None)
+        choose_grid(own, stored.stream.grid if stored else None)
         return None, "with no history, it collects lab results until it can train"
-    sensor = Engine(history.settings)
-    sensor.load_history(history.rows, history.labs)
+    sensor = with_history(history.settings, history.rows, history.labs)
     results = sum(entry.state is LabState.ACCEPTED for entry in sensor.lab_entries)
     text = f"its history has {len(history.rows):,} rows and {results:,} usable lab results"
     if results < MIN_LAB_RESULTS:
@@ -121,20 +126,20 @@ def _sample(kafka: Kafka, topics: Collection[str], samples: Samples, listen: flo
         return max((end or 0) - len(first), first[-1].offset + 1)
 
     sizes, began = defaultdict[str, int](int), time.monotonic()
-    with closing(Consumer(kafka, topics, start, lambda *_: None)) as reader:
+    with closing(Consumer(kafka, topics, start, lambda *_: None, Limits())) as consumer:
         while (waited := time.monotonic() - began) < PATIENCE + (listen or 0):
-            for source, records in reader.read(0.1).items():
+            for source, records in consumer.read(0.1).items():
                 samples[source] += records
                 sizes[source] += sum(len(record.value or b"") for record in records)
-            share = SAMPLE_BYTES / (3 if listen is None else 1.5) / max(len(reader.sources), 1)
+            share = SAMPLE_BYTES / (3 if listen is None else 1.5) / max(len(consumer.sources), 1)
             enough = {
                 source
                 for source, size in sizes.items()
                 if size > share or (listen is None and len(samples[source]) >= SAMPLE)
             }
-            reader.pause(enough)
-            if waited >= (listen or 0) and reader.sources <= enough | reader.ended.keys():
+            consumer.pause(enough)
+            if waited >= (listen or 0) and consumer.sources <= enough | consumer.ended.keys():
                 return
-    if unread := reader.sources - sizes.keys() - reader.ended.keys():
+    if unread := consumer.sources - sizes.keys() - consumer.ended.keys():
         topic = partition_of(min(unread)).topic
         raise SoftSensorError(f"nothing could be fetched from {topic}; check that it may be read")

@@ -8,16 +8,16 @@ from enum import StrEnum
 
 import numpy as np
 
-from softsensor.arrays import Floats, Rows
+from softsensor.arrays import Floats, Rows, typical_gap
 from softsensor.durations import format_duration
 from softsensor.formats.config.schema import SensorConfig
 from softsensor.formats.exports.plant_data import PlantData
 from softsensor.formats.messages.decode import LabDecoder, ReadingDecoder, Refusal
 from softsensor.formats.messages.payloads import Record, Rejected, Rejection, load
 from softsensor.formats.messages.presets import PRESETS, MessageFormat
-from softsensor.formats.times import format_time
+from softsensor.formats.times import format_time, zone_clash
 from softsensor.formats.wording import nearest
-from softsensor.sensor.alignment.merger import COLUMN, STAMP, TIME, VALUE
+from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.settings import SensorSettings
 
 Samples = dict[str, list[Record]]
@@ -59,27 +59,25 @@ def diagnose_readings(
         yield Finding(Level.PROBLEM, f"no message has come on {topics}")
         return
     decoder = ReadingDecoder(sensor.format, tags, sensor.timezone)
-    table, refusals = decoder.decode(records, now)
+    readings, refusals = decoder.decode(records, now)
     seen = decoder.tag_names(records)
     if seen.isdisjoint(tags) and (other := _fitting_preset(sensor, tags, records, now)):
         text = f"the messages on {topics} have another shape; they read with `format: {other}`"
         yield Finding(Level.PROBLEM, text)
         return
-    yield from _refused(refusals, len(records), topics, nothing_read=not len(table))
+    yield from _refused(refusals, len(records), topics, nothing_read=not len(readings))
     if seen or not refusals:
         for tag in tags:
             if tag not in seen:
                 advice = _advice(tag, seen - set(tags))
                 text = f"the tag {tag!r} is in none of {len(records):,} messages; {advice}"
                 yield Finding(Level.PROBLEM, text)
-    if not len(table):
+    if not len(readings):
         return
-    naive = bool((table[:, TIME] < 0).mean() > 0.5)
-    table[:, TIME] = np.abs(table[:, TIME])
-    count = len(np.unique(table[:, COLUMN]))
+    count = len(np.unique(readings.columns))
     yield Finding(Level.OK, f"{count} of its {len(tags)} tags arrive on {topics}")
-    yield from _values(table, tags, history)
-    yield from _times(table, naive, history, now)
+    yield from _values(readings, tags, history)
+    yield from _times(readings, history, now)
 
 
 def _fitting_preset(
@@ -119,9 +117,11 @@ def _advice(name: str, others: Iterable[str]) -> str:
     return nearest(name, others) if others else "no other name is in them either"
 
 
-def _values(table: Floats, tags: tuple[str, ...], history: PlantData | None) -> Iterator[Finding]:
-    for column in np.unique(table[:, COLUMN]).astype(int):
-        values = _finite(table[table[:, COLUMN] == column, VALUE])
+def _values(
+    readings: Readings, tags: tuple[str, ...], history: PlantData | None
+) -> Iterator[Finding]:
+    for column in np.unique(readings.columns):
+        values = _finite(readings.values[readings.columns == column])
         past = _finite(history.rows.values[:, column]) if history else np.empty(0)
         if not len(values):
             text = "a bad status or no number; check the format's `value` and `quality_codes`"
@@ -141,11 +141,10 @@ def _finite(values: Floats) -> Floats:
     return finite
 
 
-def _times(table: Floats, naive: bool, history: PlantData | None, now: float) -> Iterator[Finding]:
-    shift = _shift(table, history.rows) if history else None
-    if history and history.zoned == naive:
-        which, other = ("readings", "history") if naive else ("history", "readings")
-        text = f"times in the {which} have no zone, but those in the {other} do; set `timezone`"
+def _times(readings: Readings, history: PlantData | None, now: float) -> Iterator[Finding]:
+    shift = _shift(readings, history.rows) if history else None
+    naive = bool(readings.zoned.mean() < 0.5)
+    if history and (text := zone_clash("the history", history.zoned, "the readings", not naive)):
         if shift is not None:
             hours = (0 - shift if naive else shift) / HOUR
             text += f". Where the two overlap, the local times are UTC{hours:+g}"
@@ -162,26 +161,26 @@ def _times(table: Floats, naive: bool, history: PlantData | None, now: float) ->
     elif naive:
         text = "the readings' times have no zone, so neither will the estimates'; set `timezone`"
         yield Finding(Level.WARNING, text)
-    latest = table[table[:, TIME].argmax()]
-    steps = np.diff(np.unique(table[:, TIME]))
-    if not naive and now - latest[TIME] > max(HOUR / 2, 3 * np.median(steps) if len(steps) else 0):
-        stamped, sent = format_time(round(latest[TIME])), format_duration(now - latest[STAMP])
+    latest, period = readings.times.argmax(), typical_gap(np.unique(readings.times)) or 0.0
+    if not naive and now - readings.times[latest] > max(HOUR / 2, 3 * period):
+        stamped = format_time(round(readings.times[latest]))
+        sent = format_duration(now - readings.stamps[latest])
         text = f"the latest reading is of {stamped}, and reached Kafka {sent} ago"
         yield Finding(Level.WARNING, text)
 
 
-def _shift(table: Floats, history: Rows) -> float | None:
+def _shift(readings: Readings, history: Rows) -> float | None:
     """How much later the history has the topic's values, if they clearly match at some shift."""
-    times = table[:, TIME]
+    times = readings.times
     near = (times > history.times[0] + SHIFTS[0]) & (times < history.times[-1] + SHIFTS[-1])
-    table, misfits = table[near & np.isfinite(table[:, VALUE])], []
-    for column in np.unique(table[:, COLUMN]).astype(int)[:50]:
-        own, past = table[table[:, COLUMN] == column], history.values[:, column]
+    readings, misfits = readings[near & np.isfinite(readings.values)], []
+    for column in np.unique(readings.columns)[:50]:
+        own, past = readings[readings.columns == column], history.values[:, column]
         own, good = own[:: len(own) // 500 + 1], np.isfinite(past)
         if good.any() and (spread := past[good].std()) > 0:
-            shifted = own[:, TIME] + SHIFTS[:, None]
+            shifted = own.times + SHIFTS[:, None]
             then = np.interp(shifted, history.times[good], past[good], left=np.nan, right=np.nan)
-            misfits.append(np.minimum(np.abs(then - own[:, VALUE]) / spread, 1))
+            misfits.append(np.minimum(np.abs(then - own.values) / spread, 1))
     misfit = np.hstack(misfits) if misfits else np.empty((len(SHIFTS), 0))
     matched = (~np.isnan(misfit)).sum(axis=1)
     if not (enough := matched >= 50).any():
@@ -203,8 +202,7 @@ def diagnose_labs(
     yield from _refused(refusals, len(records), topics, nothing_read=not results)
     if labs := results.get(target):
         yield Finding(Level.OK, f"{len(labs):,} lab results of {target!r} were read from {topics}")
-        if history and history.zoned == (labs[-1][0].sampled < 0):
-            text = "only one of the history and the lab results has a time zone; set `timezone`"
+        if history and (text := zone_clash("the history", history.zoned, topics, labs[-1].zoned)):
             yield Finding(Level.PROBLEM, text)
     elif len(refusals) < len(records):
         names: set[str] = set()

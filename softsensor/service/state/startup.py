@@ -11,8 +11,12 @@ from softsensor.formats.exports.plant_data import PlantData, read_plant_data
 from softsensor.search.workers import InProcess, Progress
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.alignment.merger import MergerState
-from softsensor.sensor.lifecycle.training import train_first
-from softsensor.service.state.store import Store, StreamState, restore
+from softsensor.sensor.starting import train_first, with_history
+from softsensor.sensor.events import Events
+from softsensor.sensor.reconfigure import reconfigure
+from softsensor.sensor.state import Snapshot
+from dataclasses import replace
+from softsensor.service.state.store import Checkpoint, Store, StreamState
 
 ProgressBar = Callable[[str], AbstractContextManager[Progress]]
 
@@ -40,47 +44,48 @@ def choose_grid(config: SensorConfig, found: float | None) -> float | None:
 
 
 def start(config: SensorConfig, store: Store, bar: ProgressBar) -> tuple[Engine, StreamState]:
-    timezone = config.timezone.key if config.timezone else None
-    loaded = store.load()
-    if loaded is None:
+    if (stored := store.load()) is None:
         return _begin(config, store, bar)
-    stored, stream = loaded
+    stream, timezone = stored.stream, config.timezone.key if config.timezone else None
     rezoned = stream.timezone != timezone
-    collecting = not stored.models and stream.merger.covered == -inf
+    collecting = not stored.snapshot.models and stream.merger.covered == -inf
     if config.history and (collecting or (rezoned and not stream.merger.partitions)):
         return _begin(config, store, bar)  # it has learned nothing, and reads its topics again
     if rezoned and stream.zoned is False and timezone != "UTC":
         raise SoftSensorError(
             f"its state holds times without a zone, which cannot be joined with {timezone}; "
-            f"move {store.path} away to start again, or leave `timezone` out"
+            f"move {store.database} away to start again, or leave `timezone` out"
         )
-    sensor = restore(config.settings, stored)
-    stream.merger = stream.merger.for_columns(sensor.settings.columns)
-    stream.timezone, stream.zoned = timezone, True if timezone else stream.zoned
-    stream.grid = choose_grid(config, stream.grid or sensor.period)
+    engine = Engine(reconfigure(stored.snapshot, config.settings))
+    stream = replace(
+        stream,
+        merger=stream.merger.for_columns(engine.settings.columns),
+        timezone=timezone,
+        zoned=True if timezone else stream.zoned,
+        grid=choose_grid(config, stream.grid or engine.period),
+    )
     if stream.target != config.target:
         stream.target, stream.merger.labs = config.target, stream.merger.labs[:0]
         labs = tuple(f"{topic}:" for topic in config.topics.labs)
         stream.offsets = {key: at for key, at in stream.offsets.items() if not key.startswith(labs)}
     log.info("%s: resumed from its checkpoint", store.name)
-    return sensor, stream
+    return engine, stream
 
 
 def _begin(config: SensorConfig, store: Store, bar: ProgressBar) -> tuple[Engine, StreamState]:
     timezone = config.timezone.key if config.timezone else None
-    zoned = True if timezone else None
+    zoned, events = True if timezone else None, Events()
     if data := read_history(config):
         for note in data.notes:
             log.info("%s: %s", store.name, note)
-        sensor, zoned = Engine(data.settings), data.zoned
-        sensor.load_history(data.rows, data.labs)
+        engine, zoned = with_history(data.settings, data.rows, data.labs), data.zoned
         with bar(f"Training the first model of {store.name}") as progress:
-            decision = train_first(sensor, InProcess(), progress)
+            events.decisions.append(decision := train_first(engine, InProcess(), progress))
         log.info("%s: trained model 1 on %d lab results", store.name, decision.lab_results)
     else:
-        sensor = Engine(config.settings)
+        engine = Engine(Snapshot.blank(config.settings))
         log.info("%s: no history, so it collects lab results until it can train", store.name)
-    merger = MergerState.after(sensor.time, sensor.settings.columns)
-    stream = StreamState(config.target, merger, timezone, zoned, choose_grid(config, sensor.period))
-    store.save(sensor.checkpoint(), stream, afresh=True)
-    return sensor, stream
+    merger = MergerState.after(engine.time, engine.settings.columns)
+    stream = StreamState(config.target, merger, timezone, zoned, choose_grid(config, engine.period))
+    store.save(Checkpoint(engine.snapshot(), stream), events, afresh=True)
+    return engine, stream

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from confluent_kafka import KafkaError
 
-from softsensor.service.state.store import open_sensor
 from tests.faults.scenarios.findings import Finding, every_lab, every_row
 from tests.faults.scenarios.plant import STEADY, furnace
 from tests.faults.scenarios.rig import SENSOR, Rig
 from tests.faults.scenarios.scorer import Scorer
+from tests.states import open_sensor
 
 GROWTH_MB = 50
 PARTITIONS = 4

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from softsensor.sensor.records import Outcome
-from softsensor.service.state.store import decisions
+from softsensor.service.state.store import open_store
 from tests.clusters import descendants, ray_node
 from tests.faults.scenarios.findings import Finding, every_row, times_of
 from tests.faults.scenarios.plant import furnace
@@ -102,7 +102,7 @@ def _hung(rig: Rig) -> Iterator[Finding]:
         scorer.busy("RetrainerActor.retrain").suspend()
         scorer.shows("retrain_failing", 1)
         yield _resumes(scorer, "The retrainer actor hangs", 1)
-    made = decisions(rig.config, SENSOR)
+    made = open_store(rig.config, SENSOR).decisions()
     at = max(at for at, decision in enumerate(made) if decision.outcome is Outcome.FAILED)
     kept = made[at].champion == made[at - 1].champion
     yield Finding(

@@ -44,7 +44,7 @@ def every_row(times: Floats, estimates: Sequence[Estimate]) -> Finding:
 
 def every_lab(labs: Sequence[LabResult], sensor: Engine) -> Finding:
     """The ledger holds the results, and the champion has learned each accepted one once."""
-    entries, examples = sensor.lab_entries, sensor.model.examples
+    entries, examples = sensor.lab_entries, sensor.champion.examples
     sent = {(lab.sampled, lab.value) for lab in labs}
     held = {(entry.sampled, entry.value) for entry in entries}
     learned = Counter(examples.sampled.tolist())

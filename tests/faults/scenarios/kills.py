@@ -20,12 +20,14 @@ from confluent_kafka import TopicPartition
 
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.records import Decision, Outcome
-from softsensor.service.state.store import Store, decisions, open_sensor, restore
+from softsensor.service.state.store import open_store
 from tests.clusters import alive, descendants, until
 from tests.faults.scenarios.findings import Finding, every_lab, every_row, times_of, undisturbed
 from tests.faults.scenarios.plant import STEADY, furnace
 from tests.faults.scenarios.rig import SENSOR, Estimate, Rig
 from tests.faults.scenarios.scorer import Scorer
+from tests.sensors import restarted
+from tests.states import open_sensor, store_in
 
 FULL = {"start": 6, "scoring": 22, "checkpoint": 8, "retraining": 8, "promotion": 6}
 QUICK = {"checkpoint": 1, "promotion": 1}
@@ -134,18 +136,18 @@ def _look_at_state(rig: Rig, scorer: Scorer, seen: Counter[str]) -> dict[str, fl
     seen["journal"] += any(rig.state.glob("*-journal"))
     resumed = {}
     for name in rig.sensors:
-        store = Store(copy, name)
+        store = store_in(copy, name)
         try:
-            stored, stream = store.load()
-            resumed[name] = restore(rig.config.sensors[name].settings, stored).time
+            stored = store.load()
+            resumed[name] = restarted(stored.snapshot, rig.config.sensors[name].settings).time
         except SoftSensorError as error:
             raise AssertionError(str(error)) from error
         seen["opened"] += 1
         with rig.consumer(name) as consumer:
             for at in consumer.committed([TopicPartition(t, 0) for t in ("readings", "labs")], 60):
-                seen["ahead"] += at.offset > stream.offsets.get(f"{at.topic}:0", 0)
+                seen["ahead"] += at.offset > stored.stream.offsets.get(f"{at.topic}:0", 0)
     logged = scorer.log.count(f"{SENSOR}: retraining. Promoted")
-    promotions = _promotions(Store(copy, SENSOR).read("decision", Decision)) - 1
+    promotions = _promotions(store_in(copy, SENSOR).decisions()) - 1
     seen["swap"] += promotions < seen["promotions"] + logged
     seen["promotions"] = promotions
     shutil.rmtree(copy)
@@ -169,7 +171,7 @@ def _audit(rig: Rig, lives: list[Life]) -> Iterator[Finding]:
         ):
             yield finding._replace(check=f"{finding.check} (`{name}`)")
     yield undisturbed(rig.estimates[OTHER], plant)
-    made = decisions(rig.config, SENSOR)
+    made = open_store(rig.config, SENSOR).decisions()
     versions = [decision.model for decision in made if decision.trigger != "watch"]
     versions = [version for version in versions if version]
     champion = open_sensor(rig.config, SENSOR).status().model

@@ -18,7 +18,7 @@ from softsensor.formats.messages import payloads
 from softsensor.formats.storage import model_file
 from softsensor.formats.tables import cells
 from softsensor.formats.tables import files as tables
-from softsensor.sensor.settings import MAX_TAGS, MAX_WINDOW
+from softsensor.sensor.settings import MAX_TAGS, Capacity
 from tests.faults.scenarios.findings import Finding, refusal, undisturbed
 from tests.faults.scenarios.plant import STEADY, furnace
 from tests.faults.scenarios.rig import SENSOR, TOPICS, Rig
@@ -29,16 +29,17 @@ CPU_SECONDS = 10
 _WINDOW = """
 import sys
 import numpy as np
-from softsensor.sensor.engine import Engine
+from softsensor.sensor.starting import with_history
 from softsensor.sensor.records import LabResult
 from softsensor.arrays import Rows
 from softsensor.sensor.settings import SensorSettings
 
 times = 1.7e9 + 60.0 * np.arange(int(sys.argv[1]))
 x = np.random.default_rng(0).normal(size=(len(times), 2))
-sensor = Engine(SensorSettings(target="y", inputs=("a", "b"), retrain={"window": "1000w"}))
-sensor.load_history(Rows(times, x), list(map(LabResult, times, times, x[:, 0].tolist())))
-print(len(sensor.request_retraining().window.values))
+settings = SensorSettings(target="y", inputs=("a", "b"), retrain={"window": "1000w"})
+labs = list(map(LabResult, times, times, x[:, 0].tolist()))
+sensor = with_history(settings, Rows(times, x), labs)
+print(len(sensor.request_retraining().request.window.values))
 """
 
 
@@ -49,12 +50,12 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
         finding = refusal(what, status, output, words)
         yield finding._replace(found=f"{finding.found}; {cost}", met=finding.met and quickly)
     if not quick:
-        results = MAX_WINDOW * 5 // 4
+        results = Capacity().window * 5 // 4
         status, output, cost, _ = _capped(folder, "-c", _WINDOW, str(results))
         yield Finding(
             f"A `retrain.window` that holds {results:,} lab results, in the engine",
             f"cut to {output.strip()[-80:]}; {cost}",
-            status == 0 and 0.99 * MAX_WINDOW < int(output) <= MAX_WINDOW,
+            status == 0 and 0.99 * Capacity().window < int(output) <= Capacity().window,
         )
 
 

@@ -16,12 +16,12 @@ from softsensor.arrays import Rows
 from softsensor.demo.furnace import TAGS, TARGET
 from softsensor.formats.messages.encode import lab_message, reading_messages
 from softsensor.formats.messages.presets import PRESETS, MessageFormat
-from softsensor.service.state.store import Store
 from tests.faults.scenarios.findings import Finding, every_row, undisturbed
 from tests.faults.scenarios.garbage import spoil
 from tests.faults.scenarios.plant import STEADY, Plant, furnace
 from tests.faults.scenarios.rig import TOPICS, Rig
 from tests.faults.scenarios.scorer import Scorer
+from tests.states import store_in
 
 LAB = "lab"
 BURST = 5000
@@ -62,7 +62,10 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
             _read_all(rig, scorer)
             memory = scorer.peak_memory()
         for name in rig.sensors:
-            estimates, rejected = rig.estimates[name], Store(rig.state, name).load()[1].rejected
+            estimates, rejected = (
+                rig.estimates[name],
+                store_in(rig.state, name).load().stream.rejected,
+            )
             same, refused = undisturbed(estimates, plant), sum(rejected.values())
             refused, letters = refused - rejected.get("late", 0), rig.end(f"{name}.dead")
             yield Finding(

@@ -16,8 +16,8 @@ from softsensor.sensor.engine import Engine
 from softsensor.sensor.records import Estimates, LabResult
 from softsensor.sensor.settings import SensorSettings
 from softsensor.service.state.startup import start
-from softsensor.service.state.store import Store, restore
-from tests.sensors import furnace_events
+from tests.sensors import furnace_events, restarted
+from tests.states import store_in
 
 START = datetime(2020, 1, 1, tzinfo=UTC).timestamp()
 """Long ago, since readings from the future are rejected."""
@@ -40,15 +40,15 @@ class Plant:
     def sensor(self) -> Engine:
         """The engine as the history left it, with the later lab results waiting in it."""
         with tempfile.TemporaryDirectory() as folder:
-            store = Store(Path(folder), "first")
-            store.path.write_bytes(self.state)
-            sensor = restore(SensorSettings(**self.settings), store.load()[0])
+            store = store_in(Path(folder), "first")
+            store.database.path.write_bytes(self.state)
+            sensor = restarted(store.load().snapshot, SensorSettings(**self.settings))
         sensor.add_labs(self.labs)
         return sensor
 
     def undisturbed(self, rows: int) -> Estimates:
         """What it makes of the first rows, with no Kafka, no fault and no retraining."""
-        return self.sensor().score(self.rows[:rows])
+        return self.sensor().score(self.rows[:rows]).estimates
 
     @property
     def same(self) -> float:
@@ -69,9 +69,9 @@ def furnace(rows: int, quick: bool, change: int | None = None) -> Plant:
 @cache
 def _trained(rows: int, model: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        history, store = Path(folder, "history.csv"), Store(Path(folder), "first")
+        history, store = Path(folder, "history.csv"), store_in(Path(folder), "first")
         blast_furnace(rows, start=START).to_csv(history, index=False)
         topics = {"readings": "in", "estimates": "out"}
         config = SensorConfig(target=TARGET, model=model, history=history, topics=topics)
         start(config, store, lambda _: nullcontext(lambda share: None))
-        return store.path.read_bytes()
+        return store.database.path.read_bytes()

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from softsensor.demo.furnace import TAGS, TAP_ROWS
-from softsensor.sensor.monitoring.comparison import rms
+from softsensor.models.comparison import rms
 from softsensor.sensor.records import Outcome
 from softsensor.service.commands import Command, command
-from softsensor.service.state.store import decisions
+from softsensor.service.state.store import open_store
 from tests.faults.scenarios.findings import Finding, errors_at
 from tests.faults.scenarios.plant import furnace
 from tests.faults.scenarios.rig import SENSOR, Rig
@@ -39,7 +39,9 @@ def _corrupted(folder: Path, quick: bool) -> Iterator[Finding]:
             command(rig.config, SENSOR, Command("retrain"))
             scorer.until(lambda: scorer.retrainings() > before, "the retraining had ended")
         # Drift may have asked for a challenger before the command did.
-        judged = [d for d in decisions(rig.config, SENSOR) if d.champion_rmse is not None]
+        judged = [
+            d for d in open_store(rig.config, SENSOR).decisions() if d.champion_rmse is not None
+        ]
     yield Finding(
         "A challenger trained on a corrupted stretch is rejected",
         "; ".join(
@@ -64,7 +66,7 @@ def _changed(folder: Path, quick: bool) -> Iterator[Finding]:
         changed = plant.rows.times[change]
         promotions = [
             decision
-            for decision in decisions(rig.config, SENSOR)
+            for decision in open_store(rig.config, SENSOR).decisions()
             if decision.outcome is Outcome.PROMOTED and decision.time > changed
         ]
     hours = ", ".join(f"{(decision.time - changed) / 3600:.0f}" for decision in promotions)

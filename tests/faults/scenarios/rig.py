@@ -18,10 +18,10 @@ from softsensor.formats.config.schema import load_config
 from softsensor.formats.messages.encode import lab_message, reading_messages
 from softsensor.formats.messages.presets import MessageFormat
 from softsensor.service.kafka.clients import group_id
-from softsensor.service.state.store import Store, StreamState
 from tests.faults.scenarios.plant import Plant
 from tests.faults.scenarios.scorer import Scorer
 from tests.faulty_broker import FaultyBroker
+from tests.states import store_in
 
 SENSOR = "silicon"
 TOPICS = {"readings": "readings", "labs": "labs", "estimates": "estimates", "dead_letters": "dead"}
@@ -175,9 +175,9 @@ class Rig:
 
     def stored(self, scorer: Scorer, name: str, topic: str) -> None:
         """Wait until a sensor's checkpoint has all of a topic's first partition."""
-        end, store = self.end(topic), Store(self.state, name)
+        end, store = self.end(topic), store_in(self.state, name)
         scorer.until(
-            lambda: store.read("stream", StreamState)[0].offsets.get(f"{topic}:0", 0) >= end,
+            lambda: store.load().stream.offsets.get(f"{topic}:0", 0) >= end,
             f"it had stored all of {topic}",
         )
 

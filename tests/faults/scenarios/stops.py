@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from softsensor.service.checkpointer import EVERY
-from softsensor.service.state.store import Store, open_sensor
 from tests.faults.scenarios.findings import Finding, every_lab, every_row, refusal, undisturbed
 from tests.faults.scenarios.plant import STEADY, furnace
 from tests.faults.scenarios.rig import SENSOR, Rig
 from tests.faults.scenarios.scorer import Scorer
+from tests.states import open_sensor, store_in
 
 
 def run(folder: Path, quick: bool) -> Iterator[Finding]:
@@ -18,7 +18,7 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
     with Rig(folder, plant, nodes=2) as rig:
         rig.add(retrain=STEADY)
         rig.lead(estimates=2, others=1)
-        estimates, file = rig.estimates[SENSOR], Store(rig.state, SENSOR).path
+        estimates, file = rig.estimates[SENSOR], store_in(rig.state, SENSOR).database.path
         with rig.flowing(rate=50):
             with rig.serve() as scorer:
                 scorer.shows("up", 1)

@@ -12,10 +12,10 @@ import numpy as np
 
 from softsensor.arrays import Rows
 from softsensor.demo.furnace import TAGS, TAP_ROWS, TARGET, blast_furnace
-from softsensor.sensor.monitoring.comparison import rms
+from softsensor.models.comparison import rms
 from softsensor.sensor.records import Outcome, Reason
 from softsensor.sensor.settings import DEFAULT_WINDOW
-from softsensor.service.state.store import decisions
+from softsensor.service.state.store import open_store
 from tests.faults.scenarios.findings import Finding, errors_at, numbers_of, times_of
 from tests.faults.scenarios.plant import START, Plant
 from tests.faults.scenarios.rig import SENSOR, Rig
@@ -53,7 +53,7 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
                 if days.stop <= day < days.start:
                     scores = scorer.metric("drift_score") + scorer.metric("residual_drift_score")
                     alarms += max(scores + scorer.metric("lab_overdue")) >= 1
-        made = decisions(rig.config, SENSOR)
+        made = open_store(rig.config, SENSOR).decisions()
     estimates = rig.estimates[SENSOR]
     assert np.array_equal(times_of(estimates), plant.rows.times), "a row has no estimate, or two"
     failed = sum(decision.outcome is Outcome.FAILED for decision in made)

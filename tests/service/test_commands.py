@@ -3,9 +3,10 @@ import pytest
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.records import Fault
 from softsensor.service.commands import Command, command
-from softsensor.service.state.store import Store, decisions, open_sensor
+from softsensor.service.state.store import open_store
 from tests.clusters import until
 from tests.serving import LIVE, LIVE_LABS, LocalRetrainer, serving
+from tests.states import open_sensor
 
 
 def test_a_running_scorer_answers_once_the_change_is_stored(site):
@@ -19,7 +20,7 @@ def test_a_running_scorer_answers_once_the_change_is_stored(site):
             command(config, "silicon", Command("off", tag="nonsense"))
         assert "changed 2" in command(config, "silicon", Command("import", labs=LIVE_LABS[:2]))
         command(config, "silicon", Command("retrain"))
-        until(lambda: decisions(config, "silicon")[-1].trigger == "request")
+        until(lambda: open_store(config, "silicon").decisions()[-1].trigger == "request")
     assert not list((config.state / "commands").iterdir())
 
 
@@ -30,12 +31,11 @@ def test_with_no_scorer_a_command_changes_the_store(site):
         assert running.until(bool).status.frozen
 
 
-def test_a_command_that_no_scorer_takes_is_withdrawn(site, monkeypatch):
-    monkeypatch.setattr("softsensor.service.commands.PATIENCE", 0.2)
+def test_a_command_that_no_scorer_takes_is_withdrawn(site):
     config = site.add().config
-    (holder := Store(config.state, "silicon")).claim(0)
+    (holder := open_store(config, "silicon").database).claim(0)
     with pytest.raises(SoftSensorError, match="nothing was changed"):
-        command(config, "silicon", Command("freeze"))
+        command(config, "silicon", Command("freeze"), patience=0.2)
     holder.release()
     assert not list((config.state / "commands").iterdir())
 

@@ -5,6 +5,7 @@ import pytest
 
 from softsensor.formats.storage.codec import pack, unpack
 from softsensor.sensor.alignment.merger import Merger, MergerState
+from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.records import LabResult
 
 T = 1_767_225_600.0
@@ -17,11 +18,12 @@ class Stream:
     def __init__(self, grid=None, lateness=None, sources="a", now=100 * 86400, after=None):
         self.options, self.sources, self.now = (grid, lateness), list(sources), T + now
         self.rows, self.labs, self.offset = [], [], 0
+        self.late, self.refuted, self.portion = 0, [], inf
         self.start(MergerState.after(None if after is None else T + after, ("x", "y")))
 
     def start(self, state):
         self.merger = Merger(state, *self.options)
-        self.merger.period = 60.0
+        self.merger.expect_rows_every(60.0)
 
     def restart(self):
         self.start(unpack(pack(self.merger.state()), MergerState))
@@ -31,19 +33,27 @@ class Stream:
         lines = [r if isinstance(r, tuple) else (r, 0, r) for r in readings]
         table = [(T + r[0], r[1], r[2], (*r, 0)[3], self.offset + n) for n, r in enumerate(lines)]
         self.offset += len(table)
-        self.merger.add(source, np.array(table, float), self.now)
+        self.count(
+            self.merger.add(
+                source, Readings.of(*np.transpose(table), np.ones(len(table))), self.now
+            )
+        )
         return self
+
+    def count(self, dropped):
+        self.late += dropped.late
+        self.refuted += [(dropped.source, offset) for offset in dropped.false_times]
 
     def release(self, behind="", wait=0):
         self.now += wait
         ended = {source: self.now for source in self.sources if source not in behind}
-        if release := self.merger.release(self.sources, ended, self.now):
-            self.labs += release.labs
-            if rows := release.rows:
-                values = np.nan_to_num(rows.values, nan=-1).tolist()
-                self.rows += [
-                    (t - T, *row) for t, row in zip(rows.times.tolist(), values, strict=True)
-                ]
+        self.last = self.merger.release(self.sources, ended, self.now, portion=self.portion)
+        self.labs += self.last.labs
+        for dropped in self.last.dropped:
+            self.count(dropped)
+        if rows := self.last.rows:
+            values = np.nan_to_num(rows.values, nan=-1).tolist()
+            self.rows += [(t - T, *row) for t, row in zip(rows.times.tolist(), values, strict=True)]
         return [row[0] for row in self.rows]
 
 
@@ -51,26 +61,26 @@ def test_whole_rows_go_at_once_and_repeats_are_late():
     stream = Stream()
     assert stream.add("a", 0).release() == [0]
     assert stream.add("a", 60, (60, 0, 7), 30, 120).release() == [0, 60, 120]
-    assert stream.rows[1] == (60, 60, -1) and stream.merger.late == 2
+    assert stream.rows[1] == (60, 60, -1) and stream.late == 2
 
 
 def test_what_the_history_covers_is_skipped_without_complaint():
     stream = Stream(after=120)
     assert stream.add("a", 0, 60, 120, 180).release() == [180]
-    assert not stream.merger.late
+    assert not stream.late
 
 
 def test_readings_out_of_order_are_merged_within_the_lateness():
     stream = Stream(grid=60).add("a", (10, 0, 1), (70, 0, 2), (50, 1, 3), (20, 1, 4), (120, 0, 5))
     assert stream.release() == []
     stream.add("a", (121, 0, 6)).release()
-    assert stream.rows == [(60, 1, 3)] and not stream.merger.late
+    assert stream.rows == [(60, 1, 3)] and not stream.late
 
 
 def test_a_reading_later_still_is_counted_and_only_news_is_kept():
     stream = Stream(grid=60, lateness=0).add("a", (10, 0, 1), (70, 0, 2), (20, 1, 3), (15, 0, 9))
     stream.add("a", (130, 0, 4)).release()
-    assert stream.rows == [(60, 1, -1), (120, 2, 3)] and stream.merger.late == 2
+    assert stream.rows == [(60, 1, -1), (120, 2, 3)] and stream.late == 2
 
 
 def test_a_partition_far_behind_holds_the_rows_and_an_idle_one_does_not():
@@ -80,7 +90,7 @@ def test_a_partition_far_behind_holds_the_rows_and_an_idle_one_does_not():
     )
     assert stream.release(behind="b", wait=30) == [0, 60]
     assert stream.release()[-1] >= 540
-    assert not stream.merger.late
+    assert not stream.late
 
 
 def test_a_row_that_overtakes_one_on_another_partition_waits_for_it():
@@ -106,7 +116,7 @@ def test_the_last_rows_of_a_replay_do_not_wait_for_plant_time():
 
 def test_no_row_is_flushed_while_the_broker_vouches_for_nothing():
     stream = Stream(grid=60, now=30).add("a", (30, 0, 1))
-    assert stream.merger.release(["a"], {"a": stream.now}, stream.now + HOUR) is None
+    assert stream.merger.release(["a"], {"a": stream.now}, stream.now + HOUR).rows is None
 
 
 @pytest.mark.parametrize("wrong", [[5 * HOUR], [5 * HOUR] * 9, [5 * HOUR, 5 * HOUR + 60]])
@@ -118,7 +128,7 @@ def test_a_stamp_hours_ahead_is_rejected_and_the_clock_does_not_move(wrong, live
         if live:
             stream.release(wait=1)
     assert stream.release() == [0, 60, 120, 180]
-    assert stream.merger.refuted == [("a", 2 + n) for n in range(len(wrong))]
+    assert stream.refuted == [("a", 2 + n) for n in range(len(wrong))]
 
 
 def test_a_lone_stamp_hours_ahead_waits_however_quiet_it_gets():
@@ -159,7 +169,7 @@ def test_a_tag_that_seldom_changes_is_confirmed_by_the_other_partitions():
 
 def test_a_lab_result_is_placed_among_the_readings_by_its_kafka_timestamp():
     stream = Stream()
-    stream.merger.labs.add([(LabResult(T, inf, 1.0), 11.0), (LabResult(T + 1, T + 170, 2.0), 0.0)])
+    stream.merger.add_labs([(LabResult(T, inf, 1.0), 11.0), (LabResult(T + 1, T + 170, 2.0), 0.0)])
     stream.add("a", (0, 0, 0, 10), (60, 0, 0, 11)).release()
     assert stream.labs == []
     stream.add("a", (120, 0, 0, 12), (180, 0, 0, 13)).release()
@@ -168,7 +178,7 @@ def test_a_lab_result_is_placed_among_the_readings_by_its_kafka_timestamp():
 
 def test_an_earlier_word_on_a_sample_never_undoes_a_later_one():
     stream = Stream()
-    stream.merger.labs.add([(LabResult(T, T + 170, 4.8), 1.0), (LabResult(T, T + 50, 0.48), 2.0)])
+    stream.merger.add_labs([(LabResult(T, T + 170, 4.8), 1.0), (LabResult(T, T + 50, 0.48), 2.0)])
     for time in (0, 60, 120, 180):
         stream.add("a", time).release()
     assert [lab.value for lab in stream.labs] == [0.48]
@@ -211,7 +221,7 @@ def test_cuts_and_restarts_change_nothing(grid, seed):
 @pytest.mark.parametrize("grid", [None, 60])
 def test_a_backlog_comes_in_portions(grid):
     stream, sizes = Stream(grid, after=-60).add("a", *range(0, 6000, 60)), [0]
-    stream.merger.portion = 10
+    stream.portion = 10
     while len(stream.rows) < 100 and len(sizes) < 20:
         sizes.append(len(stream.release(wait=1)))
     assert stream.release() == list(range(0, 6000, 60)) and max(np.diff(sizes)) <= 11

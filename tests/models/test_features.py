@@ -16,7 +16,7 @@ def irregular(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_features_are_time_weighted_means(seed):
     rows, dynamics = irregular(seed)
-    found = dynamics.features(rows, rows.times)
+    found = dynamics.at(rows, rows.times)
     for row in (0, 3, 150, 299):
         for j, tag in enumerate(dynamics.tag):
             seconds = rows.times[row] - np.arange(dynamics.near[j], dynamics.far[j])
@@ -28,12 +28,12 @@ def test_features_are_time_weighted_means(seed):
 def test_features_need_only_their_reach_and_never_a_later_row(seed):
     rows, dynamics = irregular(seed)
     first = rows.times.searchsorted(rows.times[200] - dynamics.reach) - 1
-    alone = dynamics.features(rows[first:201], rows.times[200:201])
-    np.testing.assert_allclose(alone[0], dynamics.features(rows, rows.times + 0.5)[200], atol=1e-9)
+    alone = dynamics.at(rows[first:201], rows.times[200:201])
+    np.testing.assert_allclose(alone[0], dynamics.at(rows, rows.times + 0.5)[200], atol=1e-9)
 
 
 def test_features_leave_the_rows_alone_and_take_no_times():
     rows, dynamics = irregular(0)
     rows.values.flags.writeable = False
-    assert dynamics.features(rows, rows.times[::-1]).shape == (300, 10)
-    assert dynamics.features(rows, np.empty(0)).shape == (0, 10)
+    assert dynamics.at(rows, rows.times[::-1]).shape == (300, 10)
+    assert dynamics.at(rows, np.empty(0)).shape == (0, 10)

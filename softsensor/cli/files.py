@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from softsensor.cli import options
-from softsensor.cli.options import EXISTING_FILE, NEW_FILE, print_notes, print_table, say
+from softsensor.cli.options import EXISTING_FILE, NEW_FILE
 from softsensor.errors import SoftSensorError
+from softsensor.terminal import print_table, say
 
 if TYPE_CHECKING:
-    from zoneinfo import ZoneInfo
+    from softsensor.formats.config.schema import SensorFiles
+    from softsensor.offline.result import Result
+    from softsensor.offline.soft_sensor import SoftSensor
 
-    from softsensor.formats.exports.plant_data import PlantData
-    from softsensor.formats.tables.settings import FileSettings
-    from softsensor.offline.report.page import Report
-    from softsensor.sensor.settings import SensorSettings
+
+Files = TypeVar("Files", bound="SensorFiles")
 
 
 def _positive(text: str) -> float:
@@ -62,72 +62,40 @@ _LEARNING = (
 
 
 def learning_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The options of `train` and `backtest`. Those in `Source` are meant for it."""
+    """The options of `train` and `backtest`. `configured_sensor` takes most of them."""
     for option in reversed(_LEARNING):
         command = option(command)
     return command
 
 
-@dataclass(frozen=True)
-class Source:
-    """Where a sensor's settings and data come from."""
+def configured_sensor(
+    outputs: Iterable[Path | None],
+    inputs: Iterable[Path | None],
+    config: Path | None,
+    sensor: str | None,
+    target: str | None,
+    ray: str | None,
+    **given: Any,
+) -> SoftSensor:
+    """The sensor that the options describe, once it is clear that the outputs can be written."""
+    from softsensor.formats.config.schema import load_sensor
+    from softsensor.offline.soft_sensor import SoftSensor
 
-    data: Path
-    target: str | None
-    labs: Path | None
-    lab_delay: float | None
-    config: Path | None
-    sensor: str | None
-    timezone: ZoneInfo | None
-    file_options: tuple[str, ...]
-    model: str | None
-    seed: int | None
-
-    def read(self, *outputs: Path | None) -> tuple[str, PlantData]:
-        """The sensor's name and its data, once it is clear that the outputs can be written."""
-        from softsensor.formats.config.schema import SensorFiles, load_sensor
-
-        if self.config:
-            name, found = load_sensor(self.config, self.sensor, self.target)
-        elif self.target:
-            name, found = self.sensor, SensorFiles(target=self.target)
-        else:
-            raise click.UsageError("Give --target, or a --config that names one.")
-        # A configuration's lab file goes with its own history, not with any other export.
-        own = found.history and found.history.exists() and found.history.samefile(self.data)
-        labs = self.labs or (found.labs if own else None)
-        check_outputs(outputs, [self.data, self.config, labs, found.history, found.labs])
-        settings = overridden(
-            found.settings,
-            lab_delay=self.lab_delay,
-            timezone=self.timezone,
-            model=self.model,
-            seed=self.seed,
-        )
-        return name or found.target, read(self.data, settings, found.file, self.file_options, labs)
+    if not (config or target):
+        raise click.UsageError("Give --target, or a --config that names one.")
+    name, settings = load_sensor(config, sensor, target) if config else (sensor, None)
+    made = SoftSensor(settings.target if settings else target, name=name, ray=ray, progress=True)
+    made.settings = overridden(settings or made.settings, **given)
+    check_outputs(outputs, [*inputs, config, made.settings.history, made.settings.labs])
+    return made
 
 
-def overridden(settings: SensorSettings, **given: object) -> SensorSettings:
+def overridden(settings: Files, file_options: Sequence[str], **given: object) -> Files:
     """The settings, with the options that were given in their place."""
-    return settings.model_copy(update={k: v for k, v in given.items() if v is not None})
-
-
-def read(
-    path: Path,
-    settings: SensorSettings,
-    file: FileSettings,
-    file_options: tuple[str, ...],
-    labs: Path | None = None,
-    need_target: bool = True,
-) -> PlantData:
-    """Reads a file, and says on stderr what was found in it."""
     from softsensor.formats.config.validation import with_options
-    from softsensor.formats.exports.plant_data import read_plant_data
 
-    file = with_options(file, file_options)
-    data = read_plant_data(path, settings, file, labs, need_target=need_target)
-    print_notes(data.notes)
-    return data
+    given["file"] = with_options(settings.file, file_options)
+    return settings.model_copy(update={k: v for k, v in given.items() if v is not None})
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -149,18 +117,17 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
         taken.append(path)
 
 
-def present(report: Report, path: Path | None) -> None:
-    """Prints a report's figures, ending on the verdict, and writes its page if it has a path."""
+def present(result: Result, path: Path | None) -> None:
+    """Prints a result's figures, ending on the verdict, and writes its page if it has a path."""
     from softsensor.offline.findings import tag_table
-    from softsensor.offline.report.page import write_report
 
-    found = report.assessment
+    report = result.report
     say(report.summary)
-    for table in (tag_table(report.model), found.table()):
+    for table in (tag_table(report.model), report.assessment.table()):
         say()
         print_table(table.header, table.rows)
-    for lines in (found.remarks(), [*found.verdict(), *report.warnings]):
-        say("\n" + "\n".join(lines))
+    say("\n" + "\n".join(report.assessment.remarks()))
+    say("\n" + result.verdict)
     if path:
-        write_report(path, report)
+        result.to_html(path)
         say(f"\nWrote the report to {path}.")

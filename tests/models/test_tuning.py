@@ -34,7 +34,7 @@ def test_it_finds_dead_times_and_irrelevant_tags(period, kept):
     rows = np.flatnonzero(rng.random(4000) < kept)
     window = window_of(x[rows], y[rows], 10, period, delay=20, times=START + period * rows)
     fitted = Fitted(window, 220, {"model": "kelm"})
-    found = fitted.tuned.insights
+    found = fitted.tuned.effects
     assert [one.dead_time / period for one in found[:4]] == pytest.approx([130, 12, 0, 40], abs=3)
     assert [one.span / period for one in found[:4]] == pytest.approx([5, 6, 1, 20], abs=5)
     assert [one.gain for one in found[:3]] == pytest.approx([1, -0.8, 0.5], abs=0.2)
@@ -48,23 +48,23 @@ def test_it_finds_a_slow_response_in_fast_rows():
     x = wander(rng, 100_000, 3, 0.99)
     y = 3 * response(x[:, 0], 900, 1500) + np.abs(3 * response(x[:, 1], 0, 600))
     fitted = Fitted(window_of(x, y + NOISE * rng.normal(size=len(y)), 300, 1.0, delay=900), 280)
-    assert fitted.tuned.insights[0].dead_time == pytest.approx(900, abs=150)
+    assert fitted.tuned.effects[0].dead_time == pytest.approx(900, abs=150)
     assert fitted.rmse() < 0.4 * y.std()
 
 
 def test_set_dead_times_and_spans_are_obeyed():
     tags = {"tag0": {"dead_time": "20min", "span": "10min"}, "tag1": {"dead_time": "3min"}}
     tuned = Fitted(window_of(*small_plant(), 10), 100, {"tags": tags}).tuned
-    first, second = (tuned.dynamics[tuned.dynamics.tag == tag] for tag in (0, 1))
+    first, second = (tuned.features[tuned.features.tag == tag] for tag in (0, 1))
     assert first.near.min() >= 1200 and first.far.max() <= 1800
     assert second.near.min() == 180
-    assert (tuned.insights[0].dead_time, tuned.insights[0].span) == (1200, 600)
-    assert tuned.insights[1].dead_time == 180
+    assert (tuned.effects[0].dead_time, tuned.effects[0].span) == (1200, 600)
+    assert tuned.effects[1].dead_time == 180
 
 
 def test_a_set_span_starts_at_the_dead_time_found():
     tuned = Fitted(window_of(*small_plant(), 10), 100, {"tags": {"tag0": {"span": "3min"}}}).tuned
-    own = tuned.dynamics[tuned.dynamics.tag == 0]
+    own = tuned.features[tuned.features.tag == 0]
     assert own.near.min() == pytest.approx(300, abs=60)
     assert own.far.max() - own.near.min() <= 180
 
@@ -132,7 +132,7 @@ def test_with_few_daily_results_it_is_no_worse_than_pls(kind, count):
 def test_five_hundred_tags():
     x, y = small_plant(rows=1200, tags=500)
     fitted = Fitted(window_of(x, y, 10), 90)
-    importance = np.array([one.importance for one in fitted.tuned.insights])
+    importance = np.array([one.importance for one in fitted.tuned.effects])
     assert importance[:2].sum() > 0.9
     assert fitted.rmse() < 0.4 * y.std()
 
@@ -150,7 +150,7 @@ def test_constant_tags_are_ignored_even_once_they_move(constant):
     x[:600, constant] = 1234.5
     fitted = Fitted(window_of(x, y, 10), 60)
     assert fitted.rmse() < (2 * NOISE if len(constant) == 1 else 1.5 * y.std())
-    assert sum(one.importance for one in fitted.tuned.insights) == pytest.approx(1)
+    assert sum(one.importance for one in fitted.tuned.effects) == pytest.approx(1)
 
 
 def test_units_do_not_matter():
@@ -175,7 +175,7 @@ def test_outside_the_training_range_it_follows_the_trend():
     fitted = Fitted(window_of(x, 95 + 2 * x[:, 0] + NOISE * rng.normal(size=1000), 10), 100)
     predictor, later = Blend(fitted.tuned, fitted.examples), np.array([START + 1e6])
     for value in (-8.0, 8.0):
-        features = fitted.tuned.dynamics.features(Rows(later, np.array([[value, 0, 0]])), later)
+        features = fitted.tuned.features.at(Rows(later, np.array([[value, 0, 0]])), later)
         assert predictor.predict(later, features)[0] - 95 == pytest.approx(2 * value, rel=0.15)
 
 
@@ -184,7 +184,7 @@ def test_independent_rows_get_no_dynamics_and_no_bias_update():
     x = rng.uniform(-1, 1, (400, 5))
     y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + 0.05 * rng.normal(size=400)
     fitted = Fitted(window_of(x, y, 1, 1.0, times=np.arange(400.0), timed=False), 300)
-    assert fitted.tuned.dynamics.reach == 1
+    assert fitted.tuned.features.reach == 1
     predictor, rest = Blend(fitted.tuned, fitted.examples[:300]), fitted.examples[300:]
     estimates = predictor.predict(rest.sampled, rest.x)
     np.testing.assert_allclose(predictor.predict(rest.sampled - 300, rest.x), estimates, atol=1e-9)

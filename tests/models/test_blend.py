@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from softsensor.formats.storage.codec import pack, unpack
-from softsensor.models.dynamic.blend import Blend, Examples
+from softsensor.models.dynamic.blend import Blend
+from softsensor.models.dynamic.data import Examples
 from softsensor.models.dynamic.tuning import Hyperparameters
 from tests.made_plants import START, Fitted, response, wander, window_of
 
@@ -58,9 +59,9 @@ def test_a_row_does_not_depend_on_its_batch(fitted):
 def test_released_or_stored_it_says_the_same(fitted):
     predictor, rows = Blend(fitted.tuned, fitted.examples[:200]), fitted.examples[200:220]
     before = predictor.predict(rows.sampled, rows.x)
-    assert predictor.memory > 200**2 * 8
+    assert predictor.cache_bytes > 200**2 * 8
     predictor.release()
-    assert predictor.memory == 0
+    assert predictor.cache_bytes == 0
     np.testing.assert_array_equal(predictor.predict(rows.sampled, rows.x), before)
     stored = unpack(pack(fitted.tuned), Hyperparameters), unpack(pack(predictor.examples), Examples)
     np.testing.assert_allclose(Blend(*stored).predict(rows.sampled, rows.x), before)
@@ -68,9 +69,9 @@ def test_released_or_stored_it_says_the_same(fitted):
 
 def test_beyond_its_window_the_cost_stops_growing(fitted):
     predictor = Blend(fitted.tuned, fitted.examples[:2249])
-    most = predictor.memory
+    most = predictor.cache_bytes
     predictor.learn(fitted.examples[2249:2600])
-    assert predictor.memory < most
+    assert predictor.cache_bytes < most
     whole, rows = Blend(fitted.tuned, fitted.examples[:2600]), fitted.examples[2600:]
     estimates = predictor.predict(rows.sampled, rows.x)
     np.testing.assert_allclose(estimates, whole.predict(rows.sampled, rows.x), atol=1e-6)

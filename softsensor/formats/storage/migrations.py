@@ -1,0 +1,101 @@
+"""What earlier versions stored, brought up to today's schema.
+
+A migration changes a tree of dicts, lists and arrays in place, from one version to the next. It
+uses nothing else of softsensor, so that it still means the same when the code has moved on.
+"""
+
+from math import inf
+from typing import Any
+
+import numpy as np
+
+Tree = dict[str, Any]
+
+
+def from_version_1(tree: Tree, kind: str) -> None:
+    if kind == "ModelFile":
+        _model_from_1(tree["model"])
+        tree["sensor"] = None
+    elif kind == "Checkpoint":
+        _snapshot_from_1(tree["snapshot"])
+        merger = tree["stream"]["merger"]
+        merger["waiting"] = _readings_from_1(merger["waiting"])
+        for partition in merger["partitions"].values():
+            partition["doubted"] = _readings_from_1(partition["doubted"])
+
+
+MIGRATIONS = {1: from_version_1}
+"""By the version that each starts from."""
+VERSION = max(MIGRATIONS) + 1
+
+
+def migrate(tree: Tree, version: int, kind: str) -> None:
+    """`kind` is the name of the tree's record in the schema."""
+    for step in range(version, VERSION):
+        MIGRATIONS[step](tree, kind)
+
+
+def _snapshot_from_1(snapshot: Tree) -> None:
+    state = snapshot["state"]
+    settings = state["settings"] = _settings_from_1(state["settings"])
+    history = state["history"] = state.pop("memory")
+    start = history.pop("window_from")
+    state["timed"], state["window_start"] = True, -inf if start is None else start
+    state["inputs"] = history.pop("inputs") | {"off": history.pop("off")}
+    state["waiting_labs"] = history.pop("waiting")
+    _rename(state, roster="registry")
+    _rename(state["registry"], promised="previous_rmse", watched="checks_done")
+    state["monitor"] = {
+        "calibration": state.pop("track"),
+        "restart": state.pop("uptime"),
+        "latest": state.pop("latest"),
+        "review": None,
+    }
+    if history.pop("profile_void"):  # it was learned for other tags
+        snapshot["profile"] = None
+    if snapshot["profile"]:
+        _rename(snapshot["profile"], familiarity="novelty")
+    for model in snapshot["models"]:
+        _model_from_1(model)
+    if snapshot["rows"] is None:  # a sensor with no rows stored no block of them
+        inputs, running = settings["inputs"], settings["running"]
+        columns = len({*inputs, running["tag"]} if running else inputs)
+        snapshot["raw"] = {"times": np.empty(0), "values": np.empty((0, columns))}
+        snapshot["rows"] = {
+            "times": np.empty(0),
+            "values": np.empty((0, len(inputs)), np.float32),
+            "faults": np.empty((0, len(inputs)), np.uint8),
+            "usable": np.empty(0, bool),
+            "published": np.empty((0, 3)),
+            "merged": np.empty(0, np.int32),
+        }
+
+
+def _model_from_1(model: Tree) -> None:
+    model["settings"] = _settings_from_1(model["settings"])
+    _rename(model["tuned"], dynamics="features", insights="effects")
+    _rename(model["profile"], familiarity="novelty")
+
+
+def _settings_from_1(stored: Tree) -> Tree:
+    """Version 1 left out each setting that was at its default."""
+    unset = "period", "lateness", "lab_delay", "timezone", "running", "tolerance", "range"
+    defaults = {"inputs": [], "model": "auto", "seed": 0, "exclude": [], "tags": {}, "retrain": {}}
+    settings: Tree = dict.fromkeys(unset) | defaults | stored
+    retrain = {"every": None, "window": None, "approval": "auto", "timeout": "1800s"}
+    settings["retrain"] = retrain | settings["retrain"]
+    tag = dict.fromkeys(["dead_time", "span", "range"])
+    settings["tags"] = {name: tag | given for name, given in settings["tags"].items()}
+    if settings["running"]:
+        settings["running"] = {"above": None, "below": None, "settle": "0s"} | settings["running"]
+    return settings
+
+
+def _readings_from_1(table: Any) -> Tree:
+    """Whether a reading's time had a zone no longer matters once it waits for its row."""
+    return {"table": np.pad(table, ((0, 0), (0, 1)), constant_values=1)}
+
+
+def _rename(record: Tree, **names: str) -> None:
+    for old, new in names.items():
+        record[new] = record.pop(old)

@@ -1,0 +1,101 @@
+# All that softsensor stores, in the present format version.
+#
+# Each record has exactly these fields, as name:type, and a file with one more or one less is
+# refused. T[] is a list, T{} a map from text, T? may be null, and a|b is one of those words.
+# Times are seconds since 1970. To change anything here, see "Stored formats" in
+# docs/architecture.md.
+records:
+  # The state: one checkpoint, and logs of Decision and Estimates.
+  Checkpoint: snapshot:Snapshot stream:StreamState
+  Snapshot: state:SensorState rows:CleanedRows raw:Rows profile:InputProfile? labs:LabEntry[]
+    models:Model[]
+  SensorState: settings:SensorSettings timed:bool inputs:InputState history:HistoryState
+    waiting_labs:LabResult[] window_start:float registry:RegistryState schedule:Schedule
+    monitor:MonitorState
+  # As in a configuration: durations are text, such as 90s.
+  SensorSettings: target:str inputs:str[] model:auto|kelm|ensemble seed:int period:float?
+    lateness:float? lab_delay:float? timezone:ZoneInfo? exclude:Excluded[] running:Running?
+    tolerance:float? range:float[]? tags:TagSettings{} retrain:Retrain
+  Excluded: start:datetime end:datetime
+  Running: tag:str above:float? below:float? settle:float
+  TagSettings: dead_time:float? span:float? range:float[]?
+  Retrain: every:float? window:float? approval:auto|manual timeout:float
+  InputState: running:RunningState checks:CheckState good:array good_time:array recovery:Recovery
+    means:MovingMeans off:str[]
+  RunningState: stopped:bool started:float? down:bool
+  CheckState: held:array value:array reported:array changed:array spiked:array recent:array
+    recent_times:array
+  Recovery: sound:array until:array
+  MovingMeans: sums:array weights:array stepped:array step_time:array
+  HistoryState: period:float? rows_seen:int thinned_to:int
+  LabResult: sampled:float known:float value:float? censored:bool
+  RegistryState: champion:int previous:int waiting:int latest:int took_over:float? step:float
+    previous_rmse:float? checks_done:int frozen:bool outcomes:int{}
+  Schedule: fresh:int in_hand:int last:float? asked:str? running:str? failures:int not_before:float?
+    requests:int changed_at:float? since_change:int?
+  MonitorState: calibration:Calibration restart:RestartTracker latest:Latest review:Review?
+  Calibration: trial:array since:float? stretch:float
+  RestartTracker: last_up:float? resumed:float? restarted:float? in_doubt:bool correction:float
+    gaps:float[]
+  Latest: quality:Quality? reasons:str[] running:bool? counts:int[]
+  Review: performance:Performance outliers:OutlierTest range:float[] tolerance:float?
+    blind_width:float
+  Performance: half_width:float surprise:float drift:float? changed_at:float? reasons:Reason[]
+    last_heard:float lab_interval:float patience:float compared:int rmse:float? mae:float?
+    bias:float? hit_rate:float? coverage:float? last_lab_rmse:float?
+  OutlierTest: surprise:float usual:float[] credible:float[]
+  # `faults` holds Fault codes. The columns of `published`: estimate, lower and upper.
+  CleanedRows: times:array values:array faults:array usable:array published:array merged:array
+  Rows: times:array values:array
+  InputProfile: limits:TagLimits novelty:NoveltyModel correlation:array drift:Reference
+  TagLimits: period:float timed:bool low:array high:array jump:array spike:array flat:array
+    rests:array
+  NoveltyModel: known:array mean:array scale:array low:array high:array precision:array axes:array
+    weights:array
+  Reference: levels:array span:float[]
+  LabEntry: sampled:float known:float value:float? state:LabState estimate:float? lower:float?
+    upper:float? last_lab:float? used_from:float held_until:float?
+  # A model.
+  Model: version:int settings:SensorSettings timed:bool period:float seed:int tuned:Hyperparameters
+    profile:InputProfile trial:Trial window:float[] lab_results:int examples:Examples
+  Hyperparameters: features:LaggedMeans kelms:KELMDesign[] ensemble:EnsembleDesign? changes:array
+    until:float lab_results:int effects:TagEffect[] convergence:array front:array chosen:array
+    summary:str{}
+  LaggedMeans: tag:array near:array far:array
+  KELMDesign: kernel:PlantKernel warps:Warp[] variance:float
+  PlantKernel: centre:array weights:array metric:array scales:Scales changes:array
+  Scales: noise:float linear:float radial:float sharpness:float short:float short_time:float
+    long:float long_time:float linear_drift:float radial_drift:float drift_time:float step:float
+  Warp: centre:float width:float low:float high:float level:float scale:float
+  EnsembleDesign: centre:array projection:array layer:Layer c:array bias:float bias_time:float
+    changes:array step:float warp:Warp variance:float
+  Layer: weights:array biases:array activation:str
+  TagEffect: importance:float gain:float dead_time:float span:float
+  Trial: sampled:array values:array estimates:array blind:array
+  Examples: sampled:array known:array x:array y:array
+  StreamState: target:str merger:MergerState timezone:str? zoned:bool? grid:float? offsets:int{}
+    rejected:int{} gaps:int
+  # The columns of `labs`: sampled, known, value, 1 if censored, and Kafka timestamp.
+  MergerState: columns:str[] covered:float closed:float latest:array partitions:Partition{}
+    waiting:Readings labs:array
+  Partition: front:float moved:float doubted:Readings
+  # The table's columns: time, tag, value, Kafka timestamp, offset, and 1 if the time is UTC.
+  Readings: table:array
+  # A model file.
+  ModelFile: model:Model probe:Rows expected:array sensor:SavedSensor?
+  SavedSensor: name:str snapshot:Snapshot pending:Pending? conventions:Conventions file:Any{}
+  Pending: ready:float trained:Retrained
+  Retrained: model:Model? error:str?
+  Conventions: dated:bool? zoned:bool? sentinels:float[] lab_lines:bool? reported_by_day:bool?
+  Decision: time:float outcome:Outcome trigger:str reason:str champion:int model:int?
+    window:float[]? lab_results:int settings:str{}? seed:int? compared:int champion_rmse:float?
+    challenger_rmse:float?
+  # `quality` holds Quality codes.
+  Estimates: times:array valid_until:array estimate:array lower:array upper:array quality:array
+    reasons:str[][] model:array
+enumerations:
+  Quality: 0:good 1:uncertain 2:bad
+  Reason: collecting:no_model plant_down inputs_lost stream_silent unfamiliar recovering lab_overdue lab_suspect lab_disagrees losing_to_last_lab:losing restarted limited
+  LabState: accepted suspect withdrawn censored unusable
+  Outcome: promoted rejected skipped failed waiting rolled_back
+  Fault: 0:none 1:missing 2:range 3:spike 4:frozen 5:stale 6:off

@@ -1,0 +1,86 @@
+"""Single readings, as a decoder finds them in messages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from softsensor.arrays import Bools, Floats, Ints
+
+_TIME, _COLUMN, _VALUE, _STAMP, _OFFSET, _ZONED = range(6)
+
+
+@dataclass(slots=True)
+class Readings:
+    """Readings in the order they came. They are never changed in place.
+
+    All fields share one array, since taking some readings out of a batch is then one operation,
+    and a scorer does that for every sensor and every batch.
+    """
+
+    table: Floats = field(default_factory=lambda: np.empty((0, 6)))
+
+    @classmethod
+    def of(
+        cls,
+        times: Floats,
+        columns: Ints,
+        values: Floats,
+        stamps: Floats,
+        offsets: Floats | Ints,
+        zoned: Bools | Floats,
+    ) -> "Readings":
+        return cls(np.stack([times, columns, values, stamps, offsets, zoned], axis=1))
+
+    @classmethod
+    def join(cls, parts: Iterable["Readings"]) -> "Readings":
+        tables = [part.table for part in parts]
+        return cls(np.concatenate(tables)) if tables else cls()
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, part: slice | Bools | Ints) -> "Readings":
+        return Readings(self.table[part])
+
+    @property
+    def times(self) -> Floats:
+        return self.table[:, _TIME]
+
+    @property
+    def columns(self) -> Ints:
+        """Each one's tag, as a position in the list of tags that was asked for."""
+        return self.table[:, _COLUMN].astype(np.int64)
+
+    @property
+    def values(self) -> Floats:
+        """Finite, or BAD."""
+        return self.table[:, _VALUE]
+
+    @property
+    def stamps(self) -> Floats:
+        """When each one's message reached Kafka."""
+        return self.table[:, _STAMP]
+
+    @property
+    def offsets(self) -> Ints:
+        """Of each one's message, in its partition."""
+        return self.table[:, _OFFSET].astype(np.int64)
+
+    @property
+    def zoned(self) -> Bools:
+        """Whether each time is truly UTC. One without a zone is only read as if it were."""
+        return self.table[:, _ZONED] > 0
+
+    def at_times(self, times: Floats) -> "Readings":
+        table = self.table.copy()
+        table[:, _TIME] = times
+        return Readings(table)
+
+    def in_columns(self, columns: NDArray[np.integer]) -> "Readings":
+        """The readings, each in its new column. Those with a negative one are left out."""
+        kept = columns >= 0
+        table = self.table[kept]
+        table[:, _COLUMN] = columns[kept]
+        return Readings(table)

@@ -1,0 +1,90 @@
+"""Tables of rows that grow at their end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from softsensor.arrays import Bools, Codes, Floats, Rows
+
+
+@dataclass(frozen=True)
+class CleanedRows:
+    """Inputs as used, and what was published. Row i holds over (times[i - 1], times[i]]."""
+
+    times: Floats
+    values: NDArray[np.float32]  # (n, inputs), as precise as a historian's
+    faults: Codes  # (n, inputs)
+    usable: Bools  # the plant was up, with enough of its inputs
+    published: Floats  # (n, 3): estimate, lower and upper
+    merged: NDArray[np.int32]  # how many rows this one stands for
+
+    @classmethod
+    def unscored(cls, times: Floats, values: Floats, faults: Codes, usable: Bools) -> "CleanedRows":
+        count, largest = len(times), np.finfo(np.float32).max
+        return cls(
+            times,
+            values.clip(-largest, largest).astype(np.float32),
+            faults,
+            usable,
+            np.full((count, 3), np.nan),
+            np.ones(count, np.int32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, part: slice | Bools) -> "CleanedRows":
+        return CleanedRows(*(column[part] for column in vars(self).values()))
+
+    def inputs(self, start: float = -np.inf, end: float = np.inf) -> Rows:
+        """The cleaned rows that cover a stretch of time."""
+        first, last = self.times.searchsorted([start, end], side="right")
+        part = slice(max(first - 2, 0), last)
+        return Rows(self.times[part], self.values[part].astype(np.float64))
+
+
+Table = TypeVar("Table", CleanedRows, Rows)
+
+
+def join_rows(parts: Sequence[Table]) -> Table:
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return type(parts[0])(*(np.concatenate(column) for column in columns))
+
+
+def continues(rows: Table, earlier: Table) -> bool:
+    """Whether `rows` begin with all of `earlier`."""
+
+    def leads(old: NDArray[Any], new: NDArray[Any]) -> bool:
+        # A buffer never alters a row, so one that has only grown need not be compared.
+        same_place = old.ctypes.data == new.ctypes.data
+        return old.shape == new.shape and (same_place or old.tobytes() == new.tobytes())
+
+    return all(map(leads, vars(earlier).values(), vars(rows[: len(earlier)]).values()))
+
+
+class RowBuffer(Generic[Table]):
+    """Rows with room to grow. What `rows` has once given out is not changed by an append."""
+
+    def __init__(self, rows: Table) -> None:
+        self.rows: Table = rows
+        self._room: Table = rows
+
+    def append(self, new: Table) -> None:
+        start, end = len(self.rows), len(self.rows) + len(new)
+        if end > len(self._room):
+            size = end + max(end // 4, 1024)
+            self._room = type(new)(*(_blank(column, size) for column in vars(new).values()))
+            self._write(self.rows, 0)
+        self._write(new, start)
+        self.rows = self._room[:end]
+
+    def _write(self, rows: Table, start: int) -> None:
+        for room, column in zip(vars(self._room).values(), vars(rows).values(), strict=True):
+            room[start : start + len(column)] = column
+
+
+def _blank(like: NDArray[Any], size: int) -> Any:
+    return np.empty((size, *like.shape[1:]), like.dtype)

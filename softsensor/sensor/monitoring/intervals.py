@@ -1,0 +1,37 @@
+"""Prediction intervals, by adaptive conformal inference on the errors against the lab."""
+
+from dataclasses import dataclass, field
+from math import ceil
+
+import numpy as np
+
+from softsensor.arrays import Floats
+from softsensor.sensor.records import LabEntry
+
+COVERAGE = 0.9
+INTERVAL_RESULTS = 100
+"""The latest errors that set the width."""
+STRETCH_GAIN = 0.05
+STRETCH_LIMITS = (-0.7, 1.5)
+
+
+@dataclass
+class Calibration:
+    """Errors count from `since`. Until there are enough, those of a model's trial stand in."""
+
+    trial: Floats = field(default_factory=lambda: np.empty(0))
+    since: float | None = None
+    stretch: float = 0.0  # log of the factor on the interval's width
+
+    def note(self, entry: LabEntry) -> None:
+        """Widen after a miss, and narrow a ninth as much after a hit."""
+        if entry.error is not None:
+            least, most = STRETCH_LIMITS
+            step = STRETCH_GAIN * (COVERAGE - entry.covered)
+            self.stretch = min(max(self.stretch + step, least), most)
+
+
+def half_width(errors: Floats) -> float:
+    """The conformal quantile: a new error like these falls within it nine times in ten."""
+    rank = min(ceil((len(errors) + 1) * COVERAGE), len(errors))
+    return float(np.sort(np.abs(errors))[rank - 1])
