@@ -31,7 +31,7 @@ def model():
     inputs = (AWKWARD, *furnace_settings().inputs[1:])
     return trained(
         furnace_settings(target=AWKWARD * 2, inputs=inputs, model="auto"), rows, labs
-    ).model
+    ).champion.model
 
 
 def made_up(model, count, change=lambda times, values: None, ragged=False):

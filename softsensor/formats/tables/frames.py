@@ -31,5 +31,3 @@ def _cells(column: pd.Index | pd.Series) -> pa.Array:
     typed = column.dtype.kind in "iufM"
     cells = pa.array(column if typed else column.astype("string"), from_pandas=True)
     return pa.table({"": cells if typed else cells.cast(pa.string())})[0]  # always in chunks
-        [pa.array(column.astype("string").to_numpy(na_value=None), pa.string())]
-    )
