@@ -1,6 +1,7 @@
 """Each solver against NumPy, SciPy or scikit-learn."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,9 +22,9 @@ from softsensor.models.ensemble import evolve, member_weights
 from softsensor.models.kernels import rbf
 from softsensor.models.likelihood import evidence
 from softsensor.models.metrics import rmse
-from softsensor.models.static.feature_weights import _BlockLikelihood
+from softsensor.models.static.feature_weights import _block_likelihood
 from softsensor.models.static.kelm import fit_kelm
-from softsensor.models.static.kelm_search import Candidate, _CrossValidation
+from softsensor.models.static.kelm_search import Candidate, _cross_validate
 from softsensor.models.static.ridge_path import LOG_C, RidgePath
 from softsensor.search.workers import InProcess
 
@@ -144,7 +145,7 @@ def test_direct_solves_carry_the_path_on_when_lanczos_runs_out():
 
 @pytest.mark.parametrize("rows", [300, 100])
 def test_k_fold_error_from_one_factorisation_equals_refitting(rows):
-    error, model = _CrossValidation(X, Y, fold_rows=rows)(Candidate(100.0, 0.1, np.ones(10)))
+    error, model = _cross_validate(X, Y, Candidate(100.0, 0.1, np.ones(10)), fold_rows=rows)
     peer = KernelRidge(alpha=0.01, kernel="rbf", gamma=0.1)
     y = Y - Y.mean()
     folds = PredefinedSplit(np.append(np.full(300 - rows, -1), np.arange(rows) * 5 // rows))
@@ -159,7 +160,8 @@ def test_the_likelihood_and_its_gradient():
     loss, _, alpha = evidence(kernel.copy(), TWO[:50])
     np.testing.assert_allclose(kernel @ alpha, TWO[:50])
     assert loss == pytest.approx(-density - 50 * np.log(2 * np.pi))
-    objective, point = _BlockLikelihood(X, Y, 3), np.random.default_rng(0).normal(-1, 1, 12)
+    objective = partial(_block_likelihood, X, Y, 3)
+    point = np.random.default_rng(0).normal(-1, 1, 12)
     numeric = approx_fprime(point, lambda p: objective((1, p))[0], 1e-6)
     np.testing.assert_allclose(objective((1, point))[1], numeric, rtol=1e-3, atol=1e-3)
 

@@ -1,6 +1,6 @@
 """A length scale for each input of an RBF kernel, by gradient on the marginal likelihood."""
 
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
@@ -28,7 +28,7 @@ def refine_weights(
     bounds = [_LOG_GAMMA] * inputs + [_LOG_C, _LOG_NOISE]
     # An input that starts with a tiny γ acts as linear, and the gradient never leads it back.
     start = np.log([max(gamma, 0.3 / inputs)] * inputs + [30.0, 0.03])
-    with workers.share(_BlockLikelihood(x, y, blocks)) as evaluate:
+    with workers.share(partial(_block_likelihood, x, y, blocks)) as evaluate:
 
         def loss(point: Floats) -> tuple[float, Floats]:
             values, gradients = zip(*evaluate([(b, point) for b in range(blocks)]), strict=True)
@@ -41,23 +41,18 @@ def refine_weights(
     return np.exp(best[:-2]), float(np.exp(best[-2]))
 
 
-@dataclass(frozen=True)
-class _BlockLikelihood:
+def _block_likelihood(
+    x: Floats, y: Floats, blocks: int, task: tuple[int, Floats]
+) -> tuple[float, Floats]:
     """The loss for covariance noise (C K + I), and its gradient in log γs, log C and log noise."""
-
-    x: Floats
-    y: Floats
-    blocks: int
-
-    def __call__(self, task: tuple[int, Floats]) -> tuple[float, Floats]:
-        block, point = task
-        c, noise = np.exp(point[-2:])
-        z = self.x[block :: self.blocks] * np.exp(point[:-2] / 2)
-        kernel = rbf(z, z, 1.0)
-        covariance = kernel * (c * noise)
-        np.fill_diagonal(covariance, (c + 1) * noise)
-        loss, slope, _ = evidence(covariance, self.y[block :: self.blocks])
-        by_noise = noise * slope.trace()
-        slope *= kernel
-        by_c = c * noise * slope.sum()
-        return loss, np.append(-c * noise * distance_gradient(z, slope), [by_c, by_c + by_noise])
+    block, point = task
+    c, noise = np.exp(point[-2:])
+    z = x[block::blocks] * np.exp(point[:-2] / 2)
+    kernel = rbf(z, z, 1.0)
+    covariance = kernel * (c * noise)
+    np.fill_diagonal(covariance, (c + 1) * noise)
+    loss, slope, _ = evidence(covariance, y[block::blocks])
+    by_noise = noise * slope.trace()
+    slope *= kernel
+    by_c = c * noise * slope.sum()
+    return loss, np.append(-c * noise * distance_gradient(z, slope), [by_c, by_c + by_noise])

@@ -4,6 +4,7 @@ Inputs and targets are centred, so that far from its data the model gives the me
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -64,7 +65,8 @@ def fit_kelm(
         beta = cholesky_solve(ridge_factor(matrix, 1 / c), y)
     else:
         basis = ridge_factor(matrix, 0.0)
-        with workers.share(_NormalEquations(kernel, gamma, centres, basis, x, y)) as evaluate:
+        equations = partial(_normal_equations, kernel, gamma, centres, basis, x, y)
+        with workers.share(equations) as evaluate:
             (gram, moment), *others = evaluate(range(_TASKS))
         gram = gram.copy()
         for more_gram, more_moment in others:
@@ -75,30 +77,22 @@ def fit_kelm(
     return KernelModel(kernel, gamma, origin, centres, beta, level)
 
 
-@dataclass(frozen=True)
-class _NormalEquations:
+def _normal_equations(
+    kernel: str, gamma: float, centres: Floats, basis: Floats, x: Floats, y: Floats, task: int
+) -> tuple[Floats, Floats]:
     """One task's share of FᵀF and Fᵀy, for Nyström's features F = K(X, centres) L⁻ᵀ.
 
     Without L, the factor of the centres' own kernel, the equations would be too ill-conditioned
     for the large C that a smooth target needs.
     """
-
-    kernel: str
-    gamma: float
-    centres: Floats
-    basis: Floats
-    x: Floats
-    y: Floats
-
-    def __call__(self, task: int) -> tuple[Floats, Floats]:
-        x, y = self.x[task::_TASKS], self.y[task::_TASKS]
-        gram, moment = np.zeros(self.basis.shape), np.zeros((len(self.basis), *y.shape[1:]))
-        for strip in _strips(len(x)):
-            rows = kernel_matrix(self.kernel, x[strip], self.centres, self.gamma)
-            features = solve_lower(self.basis, rows)
-            add_gram(gram, features)
-            moment += features.T @ y[strip]
-        return gram, moment
+    x, y = x[task::_TASKS], y[task::_TASKS]
+    gram, moment = np.zeros(basis.shape), np.zeros((len(basis), *y.shape[1:]))
+    for strip in _strips(len(x)):
+        rows = kernel_matrix(kernel, x[strip], centres, gamma)
+        features = solve_lower(basis, rows)
+        add_gram(gram, features)
+        moment += features.T @ y[strip]
+    return gram, moment
 
 
 def _strips(rows: int) -> list[slice]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def tune_kelm(
     finalists += [candidate for _, candidate in ranked]
     del finalists[4 if len(held_out) <= _FEW_ROWS else 2 :]
 
-    with workers.share(_CrossValidation(x[split.rows], y[split.rows])) as confirm:
+    with workers.share(partial(_cross_validate, x[split.rows], y[split.rows])) as confirm:
         verdicts = confirm(finalists)
     winner = int(np.argmin([error for error, _ in verdicts]))
     best, (error, model) = finalists[winner], verdicts[winner]
@@ -159,28 +160,23 @@ def _fly(surface: _Surface, rng: np.random.Generator, population: int, iteration
     return np.array(search.history)
 
 
-@dataclass(frozen=True)
-class _CrossValidation:
+def _cross_validate(
+    x: Floats, y: Floats, candidate: Candidate, fold_rows: int = 2_000
+) -> tuple[float, KernelModel]:
     """A candidate's K-fold RMSE over consecutive blocks, and its model of all the rows.
 
     One factorisation gives both: with A = K + I/C, the errors on a fold F that is left out
-    are ((A⁻¹)_FF)⁻¹ β_F. Of many rows only the last are left out in turn, which needs no more than
-    a corner of the factor to be inverted.
+    are ((A⁻¹)_FF)⁻¹ β_F. Of many rows only the last `fold_rows` are left out in turn, which needs
+    no more than a corner of the factor to be inverted.
     """
-
-    x: Floats
-    y: Floats
-    fold_rows: int = 2_000  # the most that are left out in turn
-
-    def __call__(self, candidate: Candidate) -> tuple[float, KernelModel]:
-        z, level = self.x * candidate.weights, np.asarray(self.y.mean())
-        factor = ridge_factor(rbf(z, z, candidate.gamma), 1 / candidate.c)
-        beta = cholesky_solve(factor, self.y - level)
-        rows, squares = min(len(z), self.fold_rows), 0.0
-        inverse = invert_factor(np.ascontiguousarray(factor[-rows:, -rows:]))
-        for fold in np.array_split(np.arange(rows), min(_FOLDS, rows)):
-            columns = np.tril(inverse[fold[0] :, fold[0] : fold[-1] + 1])
-            errors = cholesky_solve(ridge_factor(columns.T @ columns, 0.0), beta[-rows:][fold])
-            squares += errors @ errors
-        model = KernelModel("rbf", candidate.gamma, np.zeros(z.shape[1]), z, beta, level)
-        return float(np.sqrt(squares / rows)), model
+    z, level = x * candidate.weights, np.asarray(y.mean())
+    factor = ridge_factor(rbf(z, z, candidate.gamma), 1 / candidate.c)
+    beta = cholesky_solve(factor, y - level)
+    rows, squares = min(len(z), fold_rows), 0.0
+    inverse = invert_factor(np.ascontiguousarray(factor[-rows:, -rows:]))
+    for fold in np.array_split(np.arange(rows), min(_FOLDS, rows)):
+        columns = np.tril(inverse[fold[0] :, fold[0] : fold[-1] + 1])
+        errors = cholesky_solve(ridge_factor(columns.T @ columns, 0.0), beta[-rows:][fold])
+        squares += errors @ errors
+    model = KernelModel("rbf", candidate.gamma, np.zeros(z.shape[1]), z, beta, level)
+    return float(np.sqrt(squares / rows)), model
