@@ -13,8 +13,7 @@ from scipy.linalg.lapack import dposv
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.models.elm import ACTIVATIONS, Layer, random_layer
 from softsensor.models.linalg import Matrix
-from softsensor.search.nsde import NSDE
-from softsensor.search.pareto import front_numbers
+from softsensor.search.nsde import NSDE, front_numbers
 from softsensor.search.workers import Workers
 
 MEMBERS = 5

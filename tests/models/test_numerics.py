@@ -22,10 +22,8 @@ from softsensor.models.ensemble import evolve, member_weights
 from softsensor.models.kernels import rbf
 from softsensor.models.likelihood import evidence
 from softsensor.models.metrics import rmse
-from softsensor.models.static.feature_weights import _block_likelihood
-from softsensor.models.static.kelm import fit_kelm
-from softsensor.models.static.kelm_search import Candidate, _cross_validate
-from softsensor.models.static.ridge_path import LOG_C, RidgePath
+from softsensor.models.static.kelm import LOG_C, RidgePath, fit_kelm
+from softsensor.models.static.kelm_search import Candidate, _block_likelihood, _cross_validate
 from softsensor.search.workers import InProcess
 
 X, Y = task_a(300, np.random.default_rng(0))

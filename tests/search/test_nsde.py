@@ -6,8 +6,7 @@ from pymoo.optimize import minimize
 from pymoo.problems import get_problem
 from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
-from softsensor.search.nsde import NSDE
-from softsensor.search.pareto import crowding, front_numbers, select
+from softsensor.search.nsde import NSDE, crowding, front_numbers, select
 
 
 @pytest.mark.parametrize("name", ["zdt1", "zdt2"])

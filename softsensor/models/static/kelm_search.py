@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.optimize import minimize
 
 from softsensor.arrays import Floats, Ints
 from softsensor.models.kernels import rbf
+from softsensor.models.likelihood import distance_gradient, evidence
 from softsensor.models.linalg import cholesky_solve, invert_factor, ridge_factor
-from softsensor.models.static.feature_weights import BLOCK_ROWS, refine_weights
 from softsensor.models.static.holdout import Holdout
-from softsensor.models.static.kelm import KernelModel, fit_kelm
-from softsensor.models.static.ridge_path import LOG_C, LOG_C_STEP, RidgePath
+from softsensor.models.static.kelm import LOG_C, LOG_C_STEP, KernelModel, RidgePath, fit_kelm
 from softsensor.search.aquila import Aquila
 from softsensor.search.workers import Workers
 
@@ -22,6 +22,10 @@ _LOG_GAMMA = (-24.0, 14.0)
 _STRIDE = 2.0  # octaves between the γs that Aquila tries; refinement fills in
 _FOLDS = 5
 _FEW_ROWS = 150  # with no more held out, their verdict is noisy, so there are more finalists
+
+_BLOCK_ROWS = 1_200  # much smaller blocks miss an input's faint curvature
+_PRIOR_SPREAD = 3.0  # of the log γs about their mean
+_LN_GAMMA, _LN_C, _LN_NOISE = (-20.0, 10.0), (-8.0, 20.0), (-25.0, 2.0)  # the likelihood's bounds
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def tune_kelm(
     iterations: int,
     feature_weights: bool,
     sample_rows: int = 1_200,  # the most that Aquila fits
-    block_rows: int = BLOCK_ROWS,
+    block_rows: int = _BLOCK_ROWS,
 ) -> TunedKELM:
     """Tune on x, (n, inputs), and y, (n,), both standardised. The model is fitted on all rows."""
     fitted, held_out = split.fitted, split.held_out
@@ -80,7 +84,7 @@ def tune_kelm(
     finalists = []
     if feature_weights and x.shape[1] > 1:
         start = ranked[0][1].gamma
-        gammas, c = refine_weights(x[split.rows], y[split.rows], start, workers, block_rows)
+        gammas, c = _refine_weights(x[split.rows], y[split.rows], start, workers, block_rows)
         gamma, weights = float(gammas.mean()), np.sqrt(gammas / gammas.mean())
         finalists.append(Candidate(c, gamma, weights))
         ranked = sorted(ranked + walk(gamma, weights), key=lambda pair: pair[0])
@@ -180,3 +184,46 @@ def _cross_validate(
         squares += errors @ errors
     model = KernelModel("rbf", candidate.gamma, np.zeros(z.shape[1]), z, beta, level)
     return float(np.sqrt(squares / rows)), model
+
+
+def _refine_weights(
+    x: Floats, y: Floats, gamma: float, workers: Workers, block_rows: int
+) -> tuple[Floats, float]:
+    """Each input's own γ, and C, by gradient on the marginal likelihood, from a common γ.
+
+    Both x and y are standardised. Over many rows, the likelihood is summed over blocks. That costs
+    a fraction of the whole one, has nearly the same optimum, and makes even tasks.
+    """
+    inputs = x.shape[1]
+    blocks = 1 if len(y) <= block_rows else 2 * -(-len(y) // (2 * block_rows))
+    bounds = [_LN_GAMMA] * inputs + [_LN_C, _LN_NOISE]
+    # An input that starts with a tiny γ acts as linear, and the gradient never leads it back.
+    start = np.log([max(gamma, 0.3 / inputs)] * inputs + [30.0, 0.03])
+    with workers.share(partial(_block_likelihood, x, y, blocks)) as evaluate:
+
+        def loss(point: Floats) -> tuple[float, Floats]:
+            values, gradients = zip(*evaluate([(b, point) for b in range(blocks)]), strict=True)
+            apart = np.append(point[:-2] - point[:-2].mean(), [0, 0]) / _PRIOR_SPREAD
+            total = (sum(values) + apart @ apart / 2) / len(y)
+            return total, (np.sum(gradients, axis=0) + apart / _PRIOR_SPREAD) / len(y)
+
+        options = {"maxfun": 60, "ftol": 2e-4, "maxcor": 30}
+        best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    return np.exp(best[:-2]), float(np.exp(best[-2]))
+
+
+def _block_likelihood(
+    x: Floats, y: Floats, blocks: int, task: tuple[int, Floats]
+) -> tuple[float, Floats]:
+    """The loss for covariance noise (C K + I), and its gradient in log γs, log C and log noise."""
+    block, point = task
+    c, noise = np.exp(point[-2:])
+    z = x[block::blocks] * np.exp(point[:-2] / 2)
+    kernel = rbf(z, z, 1.0)
+    covariance = kernel * (c * noise)
+    np.fill_diagonal(covariance, (c + 1) * noise)
+    loss, slope, _ = evidence(covariance, y[block::blocks])
+    by_noise = noise * slope.trace()
+    slope *= kernel
+    by_c = c * noise * slope.sum()
+    return loss, np.append(-c * noise * distance_gradient(z, slope), [by_c, by_c + by_noise])
