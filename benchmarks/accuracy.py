@@ -21,7 +21,7 @@ from softsensor.arrays import Rows
 from softsensor.durations import parse_duration
 from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import Examples, TrainingData, count_seen
-from softsensor.models.dynamic.kernel_search import ITERATIONS, POPULATION, REACH, minimise
+from softsensor.models.dynamic.searches import ITERATIONS, POPULATION, REACH, minimise
 from softsensor.models.dynamic.tuning import tune
 from softsensor.models.elm import random_layer
 from softsensor.offline.baselines import Samples, last_lab, pls

@@ -44,7 +44,7 @@ class Scan:
         count = min(_LAGS, _ALL_LAGS // rows.values.shape[1])
         steps = np.geomspace(count / 8, count / 8 + longest / period, count) - count / 8
         self.lags = period * np.unique(np.rint(steps))
-        self._tables: dict[int, _Table] = {}
+        self._tables = [self._tabulate(tag, self.lags) for tag in range(rows.values.shape[1])]
 
     def explain(self, y: Floats, tags: list[int]) -> list[Stretch]:
         """Add the best stretch, for as long as one stands out from what chance would offer."""
@@ -55,7 +55,7 @@ class Scan:
         while len(found) < min(_MOST, _MOST_PER_TAG * len(tags), len(y) // 10):
             basis, rest = _project(columns, y)
             free = [tag for tag in tags if sum(one.tag == tag for one in found) < _MOST_PER_TAG]
-            best = max(free, key=lambda tag: self._table(tag).best(basis, rest)[0])
+            best = max(free, key=lambda tag: self._tables[tag].best(basis, rest)[0])
             stretch, column = self._best(best, basis, rest)
             if not self._stands_out(_project(columns, column)[1], rest, chance):
                 break
@@ -87,7 +87,7 @@ class Scan:
 
     def _best(self, tag: int, basis: Floats, rest: Floats) -> tuple[Stretch, Floats]:
         """The best stretch between two of `lags`, and then between finer ones around those."""
-        ends = self._table(tag).best(basis, rest)[1:]
+        ends = self._tables[tag].best(basis, rest)[1:]
         around = self.lags[np.clip(np.add.outer(ends, [-1, 1]), 0, len(self.lags) - 1)]
         lags = self.period * np.unique(
             np.rint(np.linspace(around[:, 0], around[:, 1], 12) / self.period)
@@ -95,11 +95,6 @@ class Scan:
         table = self._tabulate(tag, lags)
         _, near, far = table.best(basis, rest)
         return Stretch(tag, float(lags[near]), float(lags[far])), table.sums[far] - table.sums[near]
-
-    def _table(self, tag: int) -> "_Table":
-        if tag not in self._tables:
-            self._tables[tag] = self._tabulate(tag, self.lags)
-        return self._tables[tag]
 
     def _tabulate(self, tag: int, lags: Floats) -> "_Table":
         between = LaggedMeans(np.full(len(lags) - 1, tag), lags[:-1], lags[1:])

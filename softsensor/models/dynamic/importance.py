@@ -6,8 +6,8 @@ import numpy as np
 
 from softsensor.models.dynamic.data import TuningOptions
 from softsensor.models.dynamic.dead_times import Scan
-from softsensor.models.dynamic.directions import steepest_directions
 from softsensor.models.dynamic.feature_selection import FeatureSet
+from softsensor.models.dynamic.features import steepest_directions
 from softsensor.models.dynamic.kernel_fit import Sensitivity
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from softsensor.arrays import Floats, Ints
-from softsensor.models.dynamic.growing_factor import PANEL, GrowingFactor
 from softsensor.models.dynamic.kernel import (
     NOISE_FLOOR,
     PlantKernel,
@@ -19,6 +18,7 @@ from softsensor.models.linalg import invert_factor, ridge_factor, solve_lower
 _OUTLIER = 12.0  # squared error, in variances, beyond which a lone result counts less
 _RUN = 3  # after so many large errors in a row, the next is no longer a surprise
 _CACHED = 60_000  # kernel values worked on at a time
+PANEL = 64  # rows in one piece of the factor
 
 
 @dataclass(frozen=True)
@@ -175,3 +175,38 @@ class _Fold:
     radial: Floats  # (n, columns)
     in_time: list[Floats]  # for each side, (warps, 3)
     among: Ints  # the examples between the two times, which are left out
+
+
+class GrowingFactor:
+    """L⁻¹ for K = LLᵀ, which grows by rows. It is kept in panels, so that growing copies little.
+
+    With the inverse, both triangular solves are products, and one pass over memory does the two.
+    That pass is most of what learning one example costs.
+    """
+
+    def __init__(self) -> None:
+        self._panels: list[Floats] = []
+
+    def __len__(self) -> int:
+        return self._panels[-1].shape[1] if self._panels else 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(panel.nbytes for panel in self._panels)
+
+    def append(self, rows: Floats) -> None:
+        """Add rows of L⁻¹, (count, len(self) + count)."""
+        if self._panels and len(self._panels[-1]) + len(rows) <= PANEL:
+            above = self._panels.pop()
+            rows = np.concatenate([np.zeros((len(above), rows.shape[1])), rows])
+            rows[: len(above), : above.shape[1]] = above
+        self._panels.append(rows)
+
+    def solve(self, rows: Floats) -> tuple[Floats, Floats]:
+        """L⁻¹r and K⁻¹r for each row r of `rows`, (count, n)."""
+        half, whole = np.zeros((2, *rows.shape))
+        for panel in self._panels:
+            count, end = panel.shape
+            part = half[:, end - count : end] = rows[:, :end] @ panel.T
+            whole[:, :end] += part @ panel
+        return half, whole

@@ -13,24 +13,28 @@ from softsensor.models.dynamic.data import (
     TuningOptions,
     count_seen,
 )
-from softsensor.models.dynamic.directions import principal_directions, steepest_directions
-from softsensor.models.dynamic.ensemble_search import BiasError, evolve_members, side_by_side
 from softsensor.models.dynamic.feature_selection import FeatureSet, select_features
-from softsensor.models.dynamic.features import LaggedMeans
+from softsensor.models.dynamic.features import (
+    LaggedMeans,
+    principal_directions,
+    steepest_directions,
+)
 from softsensor.models.dynamic.importance import TagEffect, describe_tags
 from softsensor.models.dynamic.kernel import PlantKernel
 from softsensor.models.dynamic.kernel_fit import Sample, Sensitivity, fit_kernel, sensitivity_of
-from softsensor.models.dynamic.kernel_search import SEARCHED, DelayedError, Search, minimise
 from softsensor.models.dynamic.online_ensemble import EnsembleDesign
 from softsensor.models.dynamic.online_kelm import KELMDesign
+from softsensor.models.dynamic.searches import SEARCHED, BiasError, DelayedError, Search, minimise
 from softsensor.models.dynamic.warp import Warp
-from softsensor.models.ensemble import Ensemble
+from softsensor.models.elm import Layer
+from softsensor.models.ensemble import Ensemble, evolve
 from softsensor.search.workers import Progress, Workers
 
 _FEATURES = 128  # the most that a model keeps
 _DROPPED = 0.002  # the share of the feature weights that may go with the rest
 _DIMENSIONS, _STEEPEST = 32, 3  # principal and steepest directions in the radial term
 _SEARCHED = 600  # lab results that AO judges by
+_RUNS = 12  # of consecutive lab results, of which NSDE holds out every third
 _CHANGES = 3  # of the plant, that are remembered
 _SAME_CHANGE = 40  # lab results within which two alarms are taken to be about one change
 
@@ -183,19 +187,28 @@ class _Parts:
     def ensemble(
         self, sensitivity: Sensitivity, hidden: int, rng: np.random.Generator
     ) -> tuple[EnsembleDesign, Ensemble]:
+        """ELMs that NSDE evolves on the few directions that a fitted kernel found to matter."""
         fit, x, sample = sensitivity.fit, self.x, self.sample
         broad = principal_directions(x, (fit.radial + fit.linear)[self.kept], 12, 0.01)
         broad /= np.sqrt(np.sum((x @ broad).var(axis=0))) or 1
         steepest = steepest_directions(x, sensitivity.slopes[:, self.kept], _STEEPEST)
         projection = np.hstack([steepest, broad])
         projection *= np.sqrt(projection.shape[1] / 2)
-        target = fit.warp(sample.y) - sensitivity.bias
-        evolved = evolve_members(x @ projection, target, hidden, rng, self.workers)
-        scales = fit.scales
+        inputs, target = x @ projection, fit.warp(sample.y) - sensitivity.bias
+        held = np.arange(len(target)) * _RUNS // len(target) % 3 == 2
+        evolved = evolve(
+            *(inputs[~held], target[~held], inputs[held], target[held], rng, self.workers),
+            hidden=hidden,
+            population=16,
+            generations=20,
+            activation="leaky_relu",
+        )
+        scales, layers = fit.scales, evolved.layers
+        weights, biases = [one.weights for one in layers], [one.biases for one in layers]
         design = EnsembleDesign(
             centre=self.centre,
             projection=projection / self.spread[:, None],
-            layer=side_by_side(evolved.layers),
+            layer=Layer(np.hstack(weights), np.concatenate(biases), layers[0].activation),
             c=evolved.c,
             bias=float(sample.timed),
             bias_time=float(np.sqrt(scales.short_time * scales.long_time)),
@@ -204,4 +217,6 @@ class _Parts:
             warp=fit.warp,
             variance=float(evolved.front[0, 0]),
         )
-        return BiasError(design, evolved.layers[0], self.examples).best(rng, self.workers), evolved
+        error = BiasError(design, layers[0], self.examples)
+        found = minimise(error, 3, rng, self.workers, reach=4.0, iterations=4)
+        return error.rescaled(found.best), evolved

@@ -28,7 +28,8 @@ class Warp:
     @classmethod
     def of(cls, y: Floats, centre: float = 0.0, width: float = STRAIGHT) -> "Warp":
         """The map that standardises y. `centre` and `width` are in y's standard deviations."""
-        spread = deviation(y)
+        # Constant values get a small stand-in for their deviation.
+        spread = max(float(y.std()), 1e-6 * float(np.abs(y).max())) or 1.0
         centre, width = float(y.mean() + centre * spread), width * spread
         z = np.arcsinh((y - centre) / width)
         scale = float(z.std()) if y.std() >= spread else spread / width
@@ -50,8 +51,3 @@ class Warp:
         inside = np.minimum(np.maximum(z, self.low), self.high)
         u: Floats = np.sinh(inside) + np.cosh(inside) * (z - inside)
         return self.centre + self.width * float(np.exp(variance * self.scale**2 / 2)) * u
-
-
-def deviation(values: Floats) -> float:
-    """The standard deviation, or for constant values a small stand-in."""
-    return max(float(values.std()), 1e-6 * float(np.abs(values).max())) or 1.0

@@ -1,16 +1,18 @@
-"""AO's part: a kernel's scales, adjusted to the errors that it makes under the real lab delays.
+"""AO's searches, which adjust a model's scales to the errors that it makes under real lab delays.
 
 The likelihood judges each result as if the one before were already known. When results are late,
 other scales can do better, and that error has no cheap gradient.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from softsensor.arrays import Floats, Ints
 from softsensor.models.dynamic.kernel import NOISE_FLOOR, PlantKernel, Scales, Terms, time_terms
+from softsensor.models.dynamic.online_ensemble import EnsembleDesign, OnlineEnsemble
+from softsensor.models.elm import Layer
 from softsensor.models.kernels import squared_distances
 from softsensor.models.linalg import ridge_factor, solve_lower
 from softsensor.search.aquila import Aquila
@@ -78,3 +80,26 @@ def minimise(
         while not search.done:
             search.tell(np.array(evaluate(list(search.ask()))))
     return search
+
+
+@dataclass(frozen=True)
+class BiasError:
+    """The first ELM's error under the real delays, with its bias update and ridge rescaled."""
+
+    design: EnsembleDesign
+    first: Layer
+    examples: tuple[Floats, Floats, Floats, Ints]  # as `OnlineEnsemble.fit` takes them
+
+    def rescaled(self, point: Floats) -> EnsembleDesign:
+        design, (bias, time, c) = self.design, np.exp(point).tolist()
+        return replace(
+            design, bias=design.bias * bias, bias_time=design.bias_time * time, c=design.c * c
+        )
+
+    def __call__(self, point: Floats) -> float:
+        design, y = self.rescaled(point), self.examples[2]
+        member = OnlineEnsemble(replace(design, layer=self.first, c=design.c[:1]))
+        member.fit(*self.examples)
+        judged = len(y) * 3 // 4
+        errors = member.unseen(judged)[0] - y[-judged:]
+        return float(np.mean(errors**2) * (1 + point @ point / (4 * judged)))
