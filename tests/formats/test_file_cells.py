@@ -10,8 +10,7 @@ import pytest
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.exports.plant_data import read_plant_data
-from softsensor.formats.tables import cells
-from softsensor.formats.tables import files as tables
+from softsensor.formats.tables import readers
 from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings
 from tests.exports import TAGS, as_long, assert_reads_as, noted, plant, read, save
@@ -189,11 +188,11 @@ def test_one_of_several_sheets_must_be_chosen(tmp_path):
 
 def test_limits(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(tables.MAX_BYTES + 1)
+        file.truncate(readers.MAX_BYTES + 1)
     with pytest.raises(SoftSensorError, match="over 4 GB"):
         read(tmp_path / "huge.csv")
     with pytest.raises(SoftSensorError, match="20,001 columns are too many"):
-        read(save(tmp_path, ("1," * cells.MAX_COLUMNS + "1\n") * 3))
+        read(save(tmp_path, ("1," * readers.MAX_COLUMNS + "1\n") * 3))
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(5, 502))).add_prefix("t")
     with pytest.raises(SoftSensorError, match="501 tags; list at most 500"):
         read(save(tmp_path, wide), target="t0")
@@ -201,7 +200,7 @@ def test_limits(tmp_path):
 
 def test_too_many_cells_are_refused_though_the_file_is_small(tmp_path):
     columns = 1000
-    rows = cells.MAX_CELLS // columns + 1
+    rows = readers.MAX_CELLS // columns + 1
     blank = pa.table({f"t{number}": pa.nulls(rows) for number in range(columns)})
     pyarrow.parquet.write_table(blank, tmp_path / "plant.parquet")
     text = "1," * (columns - 1) + "1\n" * rows

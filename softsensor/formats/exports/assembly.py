@@ -5,7 +5,7 @@ import numpy as np
 from softsensor.arrays import Floats, Rows, typical_gap
 from softsensor.durations import format_duration
 from softsensor.formats.exports.series import Export, Series
-from softsensor.formats.tables.cells import check_size
+from softsensor.formats.tables.readers import check_size
 from softsensor.formats.tables.source import Source
 from softsensor.formats.times import format_time
 from softsensor.formats.wording import count

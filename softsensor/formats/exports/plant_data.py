@@ -16,7 +16,7 @@ from softsensor.formats.exports.input_choice import candidates, with_inputs
 from softsensor.formats.exports.lab_results import lab_results
 from softsensor.formats.exports.series import Export
 from softsensor.formats.tables.columns import matching
-from softsensor.formats.tables.frames import INDEX
+from softsensor.formats.tables.readers import INDEX
 from softsensor.formats.tables.settings import SHARED, FileSettings, TableSettings
 from softsensor.formats.tables.source import Conventions, Origin, Source
 from softsensor.formats.times import format_time, zone_clash

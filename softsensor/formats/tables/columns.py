@@ -3,15 +3,12 @@
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from softsensor.arrays import Bools, Floats
-from softsensor.formats.tables.files import read_table
-from softsensor.formats.tables.frames import read_frame
 from softsensor.formats.tables.numbers import (
     AmbiguousNumber,
     Mark,
@@ -20,6 +17,7 @@ from softsensor.formats.tables.numbers import (
     read_numbers,
     sample_of,
 )
+from softsensor.formats.tables.readers import read_table
 from softsensor.formats.tables.source import Source
 from softsensor.formats.wording import nearest
 
@@ -37,8 +35,7 @@ def matching(name: str, names: Sequence[str]) -> list[int]:
 
 class Columns:
     def __init__(self, source: Source) -> None:
-        origin = source.origin
-        table = read_table(source) if isinstance(origin, Path) else read_frame(origin, source)
+        table = read_table(source)
         self.source, self.names = source, table.names
         self.cells, self.lines = table.columns, table.lines
         self._marks = [marks_in(column) for column in self.cells]

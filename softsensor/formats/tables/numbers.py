@@ -73,12 +73,9 @@ def marks_in(column: pa.Array) -> set[Mark]:
     if not pa.types.is_string(column.type):
         return set()
     sample = pc.utf8_trim(sample_of(column, 2000), " <>=%()-−")
-    point, comma = (pc.match_substring_regex(sample, _FORMS[mark]) for mark in ("point", "comma"))
-    proofs: dict[Mark, object] = {
-        "point": pc.and_not(point, comma),
-        "comma": pc.and_not(comma, point),
-    }
-    return {mark for mark, proof in proofs.items() if pc.any(proof).as_py()}
+    fits = {mark: pc.match_substring_regex(sample, form) for mark, form in _FORMS.items()}
+    only_one = pc.xor(fits["point"], fits["comma"])
+    return {mark for mark, fit in fits.items() if pc.any(pc.and_(fit, only_one)).as_py()}
 
 
 def agreed(marks: Collection[Mark]) -> Mark | None:

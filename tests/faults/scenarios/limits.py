@@ -16,8 +16,7 @@ from softsensor.formats.config import yaml_file
 from softsensor.formats.config.schema import MAX_SENSORS
 from softsensor.formats.messages import payloads
 from softsensor.formats.storage import model_file
-from softsensor.formats.tables import cells
-from softsensor.formats.tables import files as tables
+from softsensor.formats.tables import readers
 from softsensor.sensor.settings import MAX_TAGS, Capacity
 from tests.faults.scenarios.findings import Finding, refusal, undisturbed
 from tests.faults.scenarios.plant import STEADY, furnace
@@ -124,22 +123,22 @@ def _files(folder: Path, quick: bool) -> Iterator[tuple[str, str, list[str]]]:
         return ["serve", name]
 
     yield f"A sensor of {MAX_TAGS + 1} inputs", str(MAX_TAGS), serve("a.yaml", 1, MAX_TAGS + 1)
-    yield "A data file over 4 GB", "4 GB", train(hollow("a.csv", tables.MAX_BYTES))
+    yield "A data file over 4 GB", "4 GB", train(hollow("a.csv", readers.MAX_BYTES))
     if quick:
         return
     yield f"A file of {MAX_TAGS + 1} inputs", str(MAX_TAGS), table("b.csv", MAX_TAGS + 2)
-    columns = cells.MAX_COLUMNS + 1
+    columns = readers.MAX_COLUMNS + 1
     yield f"A file of {columns:,} columns", "too many", table("c.csv", columns)
     block = pa.table({f"tag{tag}": pa.nulls(10**6, pa.float64()) for tag in range(100)})
     with pyarrow.parquet.ParquetWriter(folder / "a.parquet", block.schema) as writer:
-        for _ in range(cells.MAX_CELLS // 10**8 + 1):
+        for _ in range(readers.MAX_CELLS // 10**8 + 1):
             writer.write_table(block)
     yield "A small Parquet file of 600 million cells", "too many", train("a.parquet")
     with (
         zipfile.ZipFile(folder / "a.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book,
         book.open("xl/worksheets/sheet1.xml", "w", force_zip64=True) as sheet,
     ):
-        for _ in range(tables.MAX_WORKBOOK_BYTES // 10**7 + 1):
+        for _ in range(readers.MAX_WORKBOOK_BYTES // 10**7 + 1):
             sheet.write(bytes(10**7))
     yield "A workbook that unpacks to over 2 GB", "2 GB", train("a.xlsx")
     model = hollow("a.model", model_file.MAX_BYTES)

@@ -1,20 +1,34 @@
-"""CSV and its relatives, read into columns of cells."""
+"""CSV, Excel and Parquet files and DataFrames, read into columns of cells."""
 
 import csv
 import io
 import re
+import zipfile
+from dataclasses import dataclass
+from datetime import date, time, timedelta
 from itertools import islice
 from statistics import mode
 
 import chardet
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet
+from python_calamine import CalamineError, CalamineWorkbook
 
-from softsensor.formats.tables.cells import Table, check_size, columns_of
+from softsensor.arrays import Ints
 from softsensor.formats.tables.header import HEAD_ROWS, find_header
 from softsensor.formats.tables.source import Source
+from softsensor.formats.wording import count, nearest, some
+
+MAX_COLUMNS = 20_000
+MAX_CELLS = 500_000_000
+MAX_BYTES = 4_000_000_000
+MAX_WORKBOOK_BYTES = 2_000_000_000  # unpacked
+
+INDEX = "time (the index)"
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "gb18030", "cp1252"]
 _FOREIGN_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][A-Za-z\x80-\xff]*")
@@ -24,7 +38,136 @@ Ragged = dict[int, list[str]]
 """The rows that have more or fewer cells than most, by position."""
 
 
-def read_text(source: Source) -> Table:
+@dataclass(frozen=True)
+class Table:
+    """A table of cells, whatever it came from."""
+
+    names: list[str]
+    columns: list[pa.Array]  # text, with null for a blank; from Parquet also numbers and times
+    lines: Ints  # where each row stands in the file
+
+
+def check_size(source: Source, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise source.error(
+            f"{count(rows, 'row')} of {count(columns, 'column')} are too many (the limits are "
+            f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells); export fewer, or a longer period"
+        )
+
+
+def _columns_of(rows: list[list[str]], width: int) -> list[pa.Array]:
+    """Rows of any length, cut or padded to `width`."""
+    cells = ([(row[i] or None) if i < len(row) else None for row in rows] for i in range(width))
+    return [pa.chunked_array([pa.array(column, pa.string())]) for column in cells]
+
+
+def read_table(source: Source) -> Table:
+    """A file's format is told by its content, since exports are often misnamed."""
+    if isinstance(source.origin, pd.DataFrame):
+        return _read_frame(source.origin, source)
+    try:
+        if source.path.stat().st_size > MAX_BYTES:
+            raise source.error("is over 4 GB; export a shorter time, fewer tags or a longer period")
+        with source.path.open("rb") as file:
+            magic = file.read(4)
+        if magic == b"PAR1":
+            return _read_parquet(source)
+        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            return _read_workbook(source)
+        return _read_text(source)
+    except OSError as error:
+        raise source.error(f"cannot be read: {error.strerror or error}") from error
+    except (pa.ArrowException, CalamineError, zipfile.BadZipFile, csv.Error) as error:
+        raise source.error(
+            f"is damaged, or is not CSV, Excel or Parquet ({str(error)[:200]}); export it again"
+        ) from error
+
+
+def _read_parquet(source: Source) -> Table:
+    with pyarrow.parquet.ParquetFile(source.path) as file:
+        check_size(source, file.metadata.num_rows, file.metadata.num_columns)
+        table = file.read()
+
+    def plain(column: pa.Array) -> pa.Array:
+        kind = column.type
+        if pa.types.is_timestamp(kind) or pa.types.is_floating(kind) or pa.types.is_integer(kind):
+            return column
+        return pa.nulls(len(column), pa.string()) if kind.num_fields else column.cast(pa.string())
+
+    # pandas stores an index that has no name under one of its own.
+    names = [re.sub(r"^__index_level_\d+__$", "", name).strip() for name in table.column_names]
+    return Table(names, list(map(plain, table.columns)), np.arange(table.num_rows) + 1)
+
+
+def _read_workbook(source: Source) -> Table:
+    if zipfile.is_zipfile(source.path):
+        with zipfile.ZipFile(source.path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
+                raise source.error("unpacks to over 2 GB; save it as CSV or Parquet")
+    with (
+        source.path.open("rb") as file,
+        CalamineWorkbook.from_filelike(file) as book,
+    ):
+        chosen = source.file.sheet
+        if chosen is not None and chosen not in book.sheet_names:
+            raise source.error(f"has no sheet {chosen!r}; {nearest(chosen, book.sheet_names)}")
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False, preserve_errors=True
+            )
+            for name in ([chosen] if chosen else book.sheet_names)
+        }
+    # A cover sheet has a date or a number here and there, and a table has them row after row.
+    filled = {
+        name: sum(any(re.match(r"\s*-?\d", str(cell)) for cell in row) for row in rows[:HEAD_ROWS])
+        for name, rows in sheets.items()
+    }
+    if len(tables := [name for name in sheets if filled[name] >= 10]) > 1:
+        advice = source.advice("sheet", "NAME")
+        raise source.error(f"the sheets {some(tables)} all hold data; {advice}")
+    name = max(filled, key=filled.__getitem__)
+    if len(sheets) > 1:
+        source.note(f"read the sheet {name}")
+    rows = [[_cell_text(cell) for cell in row] for row in sheets.pop(name)]
+    names, start = find_header(rows[:HEAD_ROWS], source)
+    check_size(source, len(rows), len(names))
+    return Table(names, _columns_of(rows[start:], len(names)), np.arange(start, len(rows)) + 1)
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float):
+        # A fourth decimal keeps 1.234 from ever being taken for thousands.
+        return re.sub(r"\.\d{3}$", r"\g<0>0", repr(cell).removesuffix(".0"))
+    if isinstance(cell, timedelta):
+        return str(cell).replace("1 day, 0:", "24:")
+    return cell.isoformat() if isinstance(cell, date | time) else str(cell)
+
+
+def _read_frame(frame: pd.DataFrame, source: Source) -> Table:
+    """As cells, to be read just like a file. The index is first, unless it only numbers rows."""
+    if frame.empty:
+        raise source.error("is empty")
+    check_size(source, *frame.shape)
+    columns: list[tuple[str, pd.Index | pd.Series]] = []
+    for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
+        level = level.to_timestamp() if isinstance(level, pd.PeriodIndex) else level
+        if isinstance(level, pd.DatetimeIndex):
+            columns.append((INDEX, level))
+        elif level.name is not None or level.dtype.kind not in "iu":
+            columns.append((str(level.name or ""), level))
+    columns += [(str(name), column) for name, column in frame.items()]
+    names, cells = [name for name, _ in columns], [_cells(column) for _, column in columns]
+    return Table(names, cells, np.arange(len(frame)) + 1)
+
+
+def _cells(column: pd.Index | pd.Series) -> pa.Array:
+    typed = column.dtype.kind in "iufM"
+    cells = pa.array(column if typed else column.astype("string"), from_pandas=True)
+    return pa.table({"": cells if typed else cells.cast(pa.string())})[0]  # always in chunks
+
+
+def _read_text(source: Source) -> Table:
+    """CSV and its relatives."""
     data = _utf8(source)
     lines = list(islice(io.BytesIO(data), HEAD_ROWS))
     if not any(line.strip() for line in lines):
@@ -141,7 +284,7 @@ def _with_rows(columns: list[pa.Array], ragged: Ragged) -> list[pa.Array]:
     if not ragged:
         return columns
     order = np.argsort(np.isin(np.arange(len(columns[0]) + len(ragged)), list(ragged)), stable=True)
-    added, places = columns_of(list(ragged.values()), len(columns)), np.argsort(order, stable=True)
+    added, places = _columns_of(list(ragged.values()), len(columns)), np.argsort(order, stable=True)
     return [
         pa.chunked_array(column.chunks + more.chunks, pa.string()).take(places)
         for column, more in zip(columns, added, strict=True)
