@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from softsensor.formats.config.validation import from_keywords
-from softsensor.formats.exports.assembly import tabulate
-from softsensor.formats.exports.input_choice import candidates
+from softsensor.formats.exports.assembly import candidates, tabulate
 from softsensor.formats.exports.lab_results import at_the_sample_point, reported_times
 from softsensor.formats.exports.series import Export
-from softsensor.formats.exports.zones import as_times
+from softsensor.formats.tables.dates import as_times
 from softsensor.formats.tables.settings import TableSettings
 from softsensor.formats.tables.source import Source
 from softsensor.formats.wording import some

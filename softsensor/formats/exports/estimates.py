@@ -10,7 +10,7 @@ import pyarrow.csv
 
 from softsensor.arrays import Floats
 from softsensor.formats.atomic import replacing
-from softsensor.formats.exports.zones import as_times
+from softsensor.formats.tables.dates import as_times
 from softsensor.sensor.records import Estimates, Quality
 
 

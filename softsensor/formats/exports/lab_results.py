@@ -12,10 +12,9 @@ import pyarrow as pa
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.durations import format_duration
 from softsensor.formats.exports.series import Export, Series
-from softsensor.formats.exports.zones import latest_in_utc
 from softsensor.formats.status_codes import lab_value
 from softsensor.formats.tables.columns import folded
-from softsensor.formats.tables.dates import DAY
+from softsensor.formats.tables.dates import DAY, latest_in_utc
 from softsensor.formats.tables.numbers import AmbiguousNumber, distinct, read_number, readings_of
 from softsensor.formats.times import SET_TIMEZONE
 from softsensor.formats.wording import count, nearest, some

@@ -11,8 +11,7 @@ import pandas as pd
 from softsensor.arrays import Floats, Rows, typical_gap
 from softsensor.durations import format_duration
 from softsensor.errors import SoftSensorError
-from softsensor.formats.exports.assembly import tabulate
-from softsensor.formats.exports.input_choice import candidates, with_inputs
+from softsensor.formats.exports.assembly import candidates, tabulate, with_inputs
 from softsensor.formats.exports.lab_results import lab_results
 from softsensor.formats.exports.series import Export
 from softsensor.formats.tables.columns import matching

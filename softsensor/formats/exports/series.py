@@ -13,10 +13,16 @@ import pyarrow.compute as pc
 
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.formats.exports.roles import When, find_roles
-from softsensor.formats.exports.zones import in_utc, without_strays
 from softsensor.formats.status_codes import UndeclaredScheme, is_good
 from softsensor.formats.tables.columns import Columns, folded, matching
-from softsensor.formats.tables.dates import MIDNIGHT, Stamps, read_stamps, stamps_from_numbers
+from softsensor.formats.tables.dates import (
+    MIDNIGHT,
+    Stamps,
+    in_utc,
+    read_stamps,
+    stamps_from_numbers,
+    without_strays,
+)
 from softsensor.formats.tables.numbers import distinct, find_sentinels, readings_of
 from softsensor.formats.tables.source import Source
 from softsensor.formats.wording import count, nearest, some
