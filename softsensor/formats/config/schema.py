@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from softsensor.errors import SoftSensorError
-from softsensor.formats.config.yaml_file import YamlFile
+from softsensor.formats.config.validation import YamlFile
 from softsensor.formats.messages.presets import MessageFormat
 from softsensor.formats.tables.settings import ONE_OR_MORE, FileSettings
 from softsensor.formats.wording import nearest

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import yaml
 
-from softsensor.formats.config import yaml_file
+from softsensor.formats.config import validation
 from softsensor.formats.config.schema import MAX_SENSORS
 from softsensor.formats.messages import payloads
 from softsensor.formats.storage import model_file
@@ -143,7 +143,7 @@ def _files(folder: Path, quick: bool) -> Iterator[tuple[str, str, list[str]]]:
     yield "A workbook that unpacks to over 2 GB", "2 GB", train("a.xlsx")
     model = hollow("a.model", model_file.MAX_BYTES)
     yield "A model file over 2 GiB", "2 GiB", ["predict", model, "b.csv", "--out=out.csv"]
-    yield "A configuration over 4 MB", "4 MB", ["serve", hollow("b.yaml", yaml_file.MAX_BYTES)]
+    yield "A configuration over 4 MB", "4 MB", ["serve", hollow("b.yaml", validation.MAX_BYTES)]
     sensors = MAX_SENSORS + 1
     yield f"{sensors:,} sensors", str(MAX_SENSORS), serve("c.yaml", sensors, 1)
     levels = [f"l{n}: &l{n} [{', '.join([f'*l{n - 1}' if n else '0'] * 10)}]" for n in range(10)]
