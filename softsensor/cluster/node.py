@@ -86,7 +86,10 @@ def _own_ip(address: str | None, host: str | None, port: int) -> str:
     """Where this node will listen. A head's port must be free there."""
     ip = _facing(address) if address else LOOPBACK
     if host:
-        ip = _resolve(host)
+        try:
+            ip = socket.gethostbyname(host)
+        except OSError as error:
+            raise SoftSensorError(f"--host {host} does not resolve: {error}") from error
     if not address:
         try:
             socket.create_server((ip, port)).close()
@@ -112,13 +115,6 @@ def _facing(address: str) -> str:
         raise SoftSensorError(
             f"cannot reach Ray at {address} ({error}); check that its head is running"
         ) from error
-
-
-def _resolve(host: str) -> str:
-    try:
-        return socket.gethostbyname(host)
-    except OSError as error:
-        raise SoftSensorError(f"--host {host} does not resolve: {error}") from error
 
 
 def prune(logs: Path) -> None:

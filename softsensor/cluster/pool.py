@@ -5,16 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import ray
 from ray.exceptions import ActorUnschedulableError, OutOfMemoryError, RayActorError, RayTaskError
-from threadpoolctl import threadpool_limits
 
 from softsensor.cluster.session import MAX_EVALUATORS
 from softsensor.errors import SoftSensorError
-from softsensor.search.workers import Result, Task
+from softsensor.search.workers import Result, Task, one_blas_thread
 
 Place = tuple[int, str]
 """A core's number on its node, and the node's id."""
@@ -43,8 +41,7 @@ class Evaluator:
 
     def __init__(self) -> None:
         self._objectives: dict[int, Callable[[Any], Any]] = {}
-        import_module("scipy.linalg")  # a limit reaches only the libraries that are loaded
-        threadpool_limits(1, "blas")
+        one_blas_thread().__enter__()  # for the rest of the actor's life
 
     def evaluate(self, key: int, task: Any, objective: Callable[[Any], Any] | None) -> Any:
         if objective is not None:
