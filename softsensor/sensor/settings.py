@@ -83,14 +83,16 @@ class Excluded(Settings):
     start: datetime
     """The start of a period never to train on."""
     end: datetime
-    """Its end."""
+    """The end of that period. The period includes both its start and its end."""
 
 
 class Retrain(Settings):
     every: PositiveDuration | None = None
-    """Time between retrainings. By default, whenever a tenth of the lab results are new."""
+    """The time between retrainings, such as `7d`. By default, the sensor retrains whenever a tenth
+    of the lab results in its training window are new."""
     window: PositiveDuration | None = None
-    """How far back lab results are used, up to 200,000. By default, the latest 2,000."""
+    """A duration, such as `90d`: how far back from the latest lab result training goes. It holds
+    at most 200,000 results. By default, the latest 2,000 are used, whatever their age."""
     approval: Literal["auto", "manual"] = "auto"
     """With `manual`, a challenger that wins waits for `softsensor models promote`."""
     timeout: PositiveDuration = 1800.0
@@ -103,15 +105,18 @@ class SensorSettings(Settings):
     inputs: Annotated[tuple[str, ...], Field(max_length=MAX_TAGS)] = ()
     """The tags to estimate it from. By default, the history's other numeric columns."""
     model: Literal["auto", "kelm", "ensemble"] = "auto"
-    """`auto` blends the KELM and the ELM ensemble by their recent errors."""
+    """`auto` blends two KELMs and an ensemble of ELMs, weighted by their recent errors. `kelm`
+    uses only the two KELMs, and `ensemble` only the ELMs."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the searches."""
     period: PositiveDuration | None = None
-    """The grid on which per-tag readings are assembled into rows."""
+    """The time between rows, such as `1min`, when readings come one tag at a time and must be
+    gathered into rows. By default, it is found from the history."""
     lateness: Duration | None = None
     """How long a row waits for per-tag readings that come out of order. One period by default."""
     lab_delay: Duration | None = None
-    """From sampling to result, for lab results in files that carry no reported time."""
+    """How long the lab takes from sampling to result, such as `2h`. It is used for lab results in
+    a file that does not say when they were reported."""
     timezone: ZoneInfo | None = None
     """The zone of times that carry none, such as `Europe/Berlin`."""
     exclude: tuple[Excluded, ...] = ()

@@ -72,11 +72,13 @@ class MessageFormat(Settings):
     tag: FieldPath | None = None
     """The path of the tag's name, if an item is one reading. `$key` is the Kafka key."""
     fields: FieldPath | None = None
-    """The path of an object of tags and their values, if an item holds several. `.` is the item."""
+    """For items that hold several readings: the path of the object that has the tags as its keys.
+    Write `.` if the tags are keys of the item itself."""
     prefix: str = ""
     """Text to take off the front of tag names, such as `Channel1.Device1.`."""
     value: FieldPaths = ()
-    """The path of the value: in the item or, with `fields`, in a tag's own object."""
+    """The path of a reading's value. With `tag`, it starts at the item. With `fields`, it starts
+    at each tag's own object, and is needed only if tags hold objects rather than plain values."""
     time: Annotated[FieldPaths, Field(min_length=1)] = ("time",)
     """The path of the time, looked for in a tag's own object, the item, and then the message."""
     time_unit: Literal["s", "ms", "us", "ns"] = "s"

@@ -29,7 +29,7 @@ class TableSettings(Settings):
     sheet: str | None = None
     """The worksheet to read. Needed when several hold data."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    """Such as `gbk` or `cp1252`. Detected by default."""
+    """A CSV file's character encoding, such as `gbk` or `cp1252`. Detected by default."""
     delimiter: Literal[",", ";", "|", "tab"] | None = None
     """What separates the cells. Detected by default."""
     decimal: Literal["point", "comma"] | None = None
@@ -39,9 +39,11 @@ class TableSettings(Settings):
     time: Annotated[tuple[str, ...], ONE_OR_MORE, Field(max_length=2)] | None = None
     """The time column, or a date column and a time column, or `[]` for none."""
     time_unit: Literal["s", "ms", "us", "ns", "excel"] | None = None
-    """For times written as numbers: since 1970, or Excel's days. By default, from their size."""
+    """The unit of times that are written as numbers. `excel` is Excel's day numbers, and the
+    others count from 1970. By default, it is told from the size of the numbers."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    """The order of day, month and year. Needed when the dates could be read in several."""
+    """The order of day, month and year in a date. Needed when dates such as `03/04/2026` could be
+    read in more than one way."""
     repeated_hour: Literal["first", "second", "drop"] | None = None
     """Which pass of the repeated autumn hour is meant, where the rows' order doesn't show it."""
     missing: Annotated[tuple[float, ...], ONE_OR_MORE] | None = None
@@ -66,8 +68,9 @@ class TableSettings(Settings):
 
 class FileSettings(TableSettings):
     labs: TableSettings = TableSettings()
-    """The same settings for the lab file. Of the above, it takes over only `date_order`,
-    `repeated_hour`, `missing`, `withdrawn`, `reported` and `sample_point`."""
+    """How to read the lab file, with the same settings as `file`. Unless they are set here,
+    `date_order`, `repeated_hour`, `missing`, `withdrawn`, `reported` and `sample_point` are copied
+    from `file`. The others are not."""
 
     @property
     def for_labs(self) -> TableSettings:
