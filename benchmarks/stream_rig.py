@@ -16,13 +16,13 @@ import pandas as pd
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from scipy.signal import lfilter
-from softsensor.service.state.sqlite import Database
 
 from softsensor.arrays import Rows
 from softsensor.formats.config.schema import SensorConfig, load_config
 from softsensor.formats.messages.encode import lab_message, reading_messages
 from softsensor.formats.messages.presets import MessageFormat
 from softsensor.sensor.records import LabResult
+from softsensor.service.state.sqlite import Database
 from softsensor.service.state.startup import start
 from softsensor.service.state.store import Store
 

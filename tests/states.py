@@ -1,9 +1,8 @@
 """Looking into a state folder."""
 
-from softsensor.service.state.sqlite import Database
-
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.reconfigure import reconfigure
+from softsensor.service.state.sqlite import Database
 from softsensor.service.state.store import Store, open_store
 
 

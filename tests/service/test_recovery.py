@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 from confluent_kafka import KafkaError
 from kafka import TopicPartition
-from softsensor.service.state.sqlite import Database
 
 from softsensor.errors import SoftSensorError
 from softsensor.service.kafka.clients import group_id, open_admin, reach
 from softsensor.service.kafka.producer import Producer
+from softsensor.service.state.sqlite import Database
 from softsensor.service.state.store import Store, open_store
 from tests.clusters import until
 from tests.faulty_broker import FaultyBroker

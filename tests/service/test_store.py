@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from softsensor.service.state.sqlite import Database
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.storage.codec import pack
@@ -13,6 +12,7 @@ from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
 from softsensor.sensor.records import LabState
 from softsensor.sensor.settings import Capacity
+from softsensor.service.state.sqlite import Database
 from softsensor.service.state.store import Checkpoint, Store
 from tests.sensors import furnace_events
 from tests.serving import HISTORY, LIVE, LIVE_LABS, SAME, expected, first_store
