@@ -12,8 +12,8 @@ from softsensor.cli.options import config_argument, sensor_option
 from softsensor.terminal import print_table, say
 
 if TYPE_CHECKING:
-    from softsensor.sensor.explanation import Explanation
     from softsensor.sensor.records import Estimates, LabEntry
+    from softsensor.sensor.status import Explanation
 
 MEANINGS = {
     "collecting": "There are too few lab results for a first model.",
@@ -46,13 +46,13 @@ def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
     from math import inf
     from time import time as now
 
-    from softsensor.sensor import explanation
+    from softsensor.sensor import status
     from softsensor.sensor.records import LabState
 
     live = Live.choose(config_file, sensor)
     copy = live.engine
     asked = live.time(at) if at else inf
-    found = explanation.explain(copy.snapshot(), copy.champion, asked)
+    found = status.explain(copy.snapshot(), copy.champion, asked)
     sent = live.store.published(found.time, asked)
     if len(sent):
         time, reasons = float(sent.times[-1]), sent.reasons[-1]

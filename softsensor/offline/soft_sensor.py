@@ -33,12 +33,12 @@ from softsensor.offline.tables import Labs, Table, first_replayed, lines_of, rea
 from softsensor.search.workers import Progress, Workers, stage
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
-from softsensor.sensor.explanation import settled_change
 from softsensor.sensor.history.rows import GAP
 from softsensor.sensor.lifecycle.training import retrain
 from softsensor.sensor.records import Estimates
 from softsensor.sensor.replay import Pending, replay
 from softsensor.sensor.starting import frozen, train_first, with_history
+from softsensor.sensor.status import settled_change
 from softsensor.terminal import print_notes, progress_bar
 
 Shown = bool | Progress | None
@@ -200,9 +200,8 @@ class SoftSensor:
         engine = self._fitted()
         before, champion = engine.snapshot(), champion_of(engine)
         learned = champion.examples
-        data = self._noted(
-            read_later(table, self.settings, labs, before, self._conventions), progress
-        )
+        data = read_later(table, self.settings, labs, before, self._conventions)
+        self._noted(data, progress)
         if champion.is_fixed:
             warnings.warn("a model file of version 1 learns nothing; `fit` it again", stacklevel=2)
         try:
@@ -223,10 +222,9 @@ class SoftSensor:
         If the table follows on from the sensor's latest row, its first rows have their past.
         """
         engine = self._fitted()
-        settings = self.settings.model_copy(
-            update={"inputs": self.inputs, "period": engine.settings.period}
-        )
-        data = self._noted(read_first(table, settings, None, need_target=False), progress)
+        fitted = {"inputs": self.inputs, "period": engine.settings.period}
+        data = read_first(table, self.settings.model_copy(update=fitted), None, need_target=False)
+        self._noted(data, progress)
         if engine.timed and not data.timed:
             raise SoftSensorError(
                 "the table has no time column, and this model needs one, as it looks back in "
@@ -281,10 +279,8 @@ class SoftSensor:
             report = shown if callable(shown) else None
             if shown is True:
                 report = stack.enter_context(progress_bar(description))
-            yield (
-                cache(lambda: stack.enter_context(open_workers(ray or self.ray))),
-                stage(report, 0, 1),
-            )
+            workers = cache(lambda: stack.enter_context(open_workers(ray or self.ray)))
+            yield workers, stage(report, 0, 1)
 
     def _frame(self, estimates: Estimates, data: PlantData, table: Table) -> pd.DataFrame:
         frame = estimates_frame(self.name, estimates, data.timed, data.zoned)

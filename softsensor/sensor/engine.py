@@ -15,8 +15,7 @@ from softsensor.sensor.history.ledger import LEARNABLE, LabChange, Ledger, addit
 from softsensor.sensor.history.rows import BLOCK, RowHistory, cleaned_rows
 from softsensor.sensor.history.window import TrainingWindow
 from softsensor.sensor.inputs.downtime import excluded
-from softsensor.sensor.inputs.recovery import Influence
-from softsensor.sensor.inputs.validation import InputValidator
+from softsensor.sensor.inputs.validation import Influence, InputValidator
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.model import Model
 from softsensor.sensor.lifecycle.promotion import Verdict

@@ -6,7 +6,7 @@ from softsensor.arrays import Rows
 from softsensor.sensor.inputs.drift import correlation_times
 from softsensor.sensor.inputs.profile import learn_profile
 from softsensor.sensor.inputs.validation import input_drift, screen, start_inputs
-from softsensor.sensor.monitoring.residual_drift import residual_drift
+from softsensor.sensor.monitoring.performance import residual_drift
 from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings
 

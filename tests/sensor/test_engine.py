@@ -8,10 +8,10 @@ from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
 from softsensor.formats.storage.codec import pack
 from softsensor.sensor.engine import Engine
-from softsensor.sensor.explanation import explain
 from softsensor.sensor.history.rows import BLOCK, GAP
 from softsensor.sensor.records import SILENT, Estimates, Fault, LabResult, LabState, Quality
 from softsensor.sensor.settings import Capacity
+from softsensor.sensor.status import explain
 from tests.sensors import blank, furnace_events, furnace_settings, play, restarted, trained
 
 

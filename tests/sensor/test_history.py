@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, continues
-from softsensor.sensor.history.thinning import thin
+from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, continues, thin
 
 
 def random_history(seed, count):

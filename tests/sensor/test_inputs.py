@@ -14,8 +14,8 @@ from softsensor.arrays import Rows
 from softsensor.formats.storage.codec import pack, unpack
 from softsensor.sensor.inputs.imputation import conditional_means
 from softsensor.sensor.inputs.profile import InputProfile, learn_profile
-from softsensor.sensor.inputs.recovery import Influence
 from softsensor.sensor.inputs.validation import (
+    Influence,
     InputState,
     Screened,
     input_drift,

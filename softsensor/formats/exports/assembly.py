@@ -9,7 +9,7 @@ from softsensor.formats.tables.cells import check_size
 from softsensor.formats.tables.source import Source
 from softsensor.formats.times import format_time
 from softsensor.formats.wording import count
-from softsensor.sensor.alignment.grid import assemble, grid_times
+from softsensor.sensor.alignment.readings import assemble, grid_times
 from softsensor.sensor.records import SILENT
 
 _ROUND_PERIODS = np.array(

@@ -14,9 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from softsensor.arrays import Floats, Rows
-from softsensor.sensor.alignment.grid import assemble, grid_times
 from softsensor.sensor.alignment.lab_queue import LabQueue
-from softsensor.sensor.alignment.readings import Readings
+from softsensor.sensor.alignment.readings import Readings, assemble, grid_times
 from softsensor.sensor.alignment.time_jumps import sift
 from softsensor.sensor.records import LabResult
 

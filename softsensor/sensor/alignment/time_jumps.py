@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 
 from softsensor.arrays import Bools, Floats
-from softsensor.sensor.alignment.grid import grid_times
+from softsensor.sensor.alignment.readings import grid_times
 
 WITNESSES = 2
 """How many later rows confirm a jump."""

@@ -7,8 +7,7 @@ from math import inf, nextafter
 import numpy as np
 
 from softsensor.arrays import Floats, Rows, typical_gap
-from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, join_rows
-from softsensor.sensor.history.thinning import thin
+from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, join_rows, thin
 from softsensor.sensor.inputs.downtime import excluded
 from softsensor.sensor.inputs.faults import carry
 from softsensor.sensor.inputs.validation import Screened
