@@ -61,7 +61,7 @@ def test_a_lost_changed_or_doubled_lab_result(plant):
     assert every_lab(labs, sensor).met
     assert not every_lab([*labs, replace(labs[-1], sampled=labs[-1].sampled + 1)], sensor).met
     assert not every_lab([*labs[:-1], replace(labs[-1], value=0.0)], sensor).met
-    predictor = sensor._roster.champion.predictor
+    predictor = sensor.champion.blend
     predictor.learn(predictor.examples[-1:])
     assert not every_lab(labs, sensor).met
 

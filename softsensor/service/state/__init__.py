@@ -1,0 +1,1 @@
+"""Each sensor's stored state, and where a sensor starts from."""

@@ -1,0 +1,134 @@
+"""One sensor's state in an SQLite file, which others may read while the scorer writes it.
+
+All the SQL is here. Another database would offer the same two classes.
+"""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
+from math import inf
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from softsensor.errors import SoftSensorError
+
+_SYSTEM_ERRORS = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_BUSY,
+)
+
+
+class Tables:
+    """Within one transaction: blobs by kind and number, and lab entries by a key of their own."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self.version = int(db.execute("PRAGMA user_version").fetchone()[0])
+        """Of the stored format, or 0 if nothing is stored."""
+
+    def reset(self, version: int, keep: Collection[str] = ()) -> None:
+        """Empty the tables, but for the blobs of some kinds."""
+        for statement in (
+            "CREATE TABLE IF NOT EXISTS parts (kind TEXT, number INTEGER, until REAL, data BLOB,"
+            " PRIMARY KEY (kind, number))",
+            "CREATE TABLE IF NOT EXISTS labs (sampled INTEGER PRIMARY KEY, entry TEXT)",
+            f"PRAGMA user_version = {version:d}",
+            "DELETE FROM labs",
+        ):
+            self._db.execute(statement)
+        query = "DELETE FROM parts WHERE kind NOT IN (SELECT value FROM json_each(?))"
+        self._db.execute(query, (json.dumps(list(keep)),))
+
+    def put(self, kind: str, number: int, data: bytes, until: float = inf) -> None:
+        """`until` is the time of the blob's last row."""
+        self._db.execute("REPLACE INTO parts VALUES (?, ?, ?, ?)", (kind, number, until, data))
+
+    def fetch(self, kind: str, since: float = -inf) -> list[bytes]:
+        query = "SELECT data FROM parts WHERE kind = ? AND until >= ? ORDER BY number"
+        return [data for (data,) in self._db.execute(query, (kind, since))]
+
+    def last(self, kind: str, under: int = 0) -> tuple[int, bytes | None]:
+        """The last blob's number, and its data if that is `under` so many bytes."""
+        query = (
+            "SELECT number, CASE WHEN length(data) < ? THEN data END FROM parts WHERE kind = ?"
+            " ORDER BY number DESC LIMIT 1"
+        )
+        return self._db.execute(query, (under, kind)).fetchone() or (0, None)
+
+    def delete(self, kind: str, first: float = -inf, last: float = inf) -> None:
+        query = "DELETE FROM parts WHERE kind = ? AND number BETWEEN ? AND ?"
+        self._db.execute(query, (kind, first, last))
+
+    def trim(self, kind: str, before: float, least: int, most: int) -> None:
+        """Drop the blobs that end before a time, yet keep between `least` and `most` bytes."""
+        self._db.execute(
+            "DELETE FROM parts WHERE kind = ?1 AND number IN (SELECT number FROM ("
+            " SELECT number, until, sum(length(data)) OVER (ORDER BY number DESC) - length(data)"
+            " AS later FROM parts WHERE kind = ?1) WHERE (later > ?2 AND until < ?3) OR later > ?4)",
+            (kind, least, before, most),
+        )
+
+    def labs(self) -> list[str]:
+        return [entry for (entry,) in self._db.execute("SELECT entry FROM labs ORDER BY sampled")]
+
+    def change_labs(self, gone: list[int], new: Mapping[int, str]) -> None:
+        # Two statements: each would wait its turn for the interpreter, behind the scoring loop.
+        query = "DELETE FROM labs WHERE sampled IN (SELECT value FROM json_each(?))"
+        self._db.execute(query, (json.dumps(gone),))
+        query = "REPLACE INTO labs SELECT CAST(key AS INTEGER), value FROM json_each(?)"
+        self._db.execute(query, (json.dumps(new),))
+
+
+class Database:
+    """Each transaction opens the file anew, so hundreds of sensors hold only their locks open."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.name, self.path = name, folder / f"{name}.sqlite"
+        self._lock = FileLock(folder / f"{name}.lock", thread_local=False)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def claim(self, timeout: float) -> bool:
+        """Become the one writer, until `release` or the end of this process."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=timeout)
+        except Timeout:
+            return False
+        except OSError as error:
+            raise SoftSensorError(f"cannot use the state folder: {error}") from error
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def connect(self) -> sqlite3.Connection:
+        return sqlite3.connect(self.path, timeout=600, isolation_level=None)
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Tables]:
+        """A reader holds up the writer, so it should fetch what it needs and unpack it later."""
+        try:
+            with closing(self.connect()) as db:
+                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield Tables(db)
+                db.execute("COMMIT")
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _SYSTEM_ERRORS:
+                raise SoftSensorError(
+                    f"cannot {'write' if write else 'read'} {self} ({error}). What it holds "
+                    "is unharmed; check the disk's free space and the permissions, and start again"
+                ) from error
+            raise SoftSensorError(
+                f"the state in {self} is damaged ({error}); restore it from a backup, or move "
+                "it away to start again from the history"
+            ) from error
