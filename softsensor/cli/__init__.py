@@ -1,29 +1,25 @@
 """The `softsensor` command. Commands import what they need when run, so that --help is instant."""
 
-from importlib import import_module
 from typing import Any
 
 import click
 
+from softsensor.cli.files import backtest, init, predict, train
+from softsensor.cli.live import explain, labs, models, report, tags
+from softsensor.cli.service import broker, check, demo, publish, serve
 from softsensor.errors import SoftSensorError
 
 COMMANDS = (
-    "demo", "init", "train", "predict", "backtest", "serve", "check", "broker", "publish",
-    "models", "labs", "tags", "explain", "report",
+    demo, init, train, predict, backtest, serve, check, broker, publish,
+    models, labs, tags, explain, report,
 )  # fmt: skip
 
 
 class Commands(click.Group):
-    """Finds the command `name` in the module `softsensor.cli.name`."""
+    """Lists its commands in the order given, and shows a user's mistake without a traceback."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
-        return command
+        return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -34,7 +30,7 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=Commands)
+@click.group(cls=Commands, commands=COMMANDS)
 @click.version_option(package_name="softsensor-service")
 def main() -> None:
     """Estimate a lab-measured quality from live plant readings."""

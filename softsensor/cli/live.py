@@ -1,97 +1,167 @@
-"""What the commands on a configured sensor share. They work whether or not the service runs."""
+"""The commands on a configured sensor: `models`, `labs`, `tags`, `explain` and `report`.
 
-from __future__ import annotations
+They work whether or not the service runs.
+"""
 
-from collections.abc import Callable, Collection
-from functools import cached_property
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Literal, get_args
+from zoneinfo import ZoneInfo
 
 import click
 
-from softsensor.errors import SoftSensorError
-from softsensor.terminal import say
+from softsensor.cli import options
 
-if TYPE_CHECKING:
-    from zoneinfo import ZoneInfo
+ModelAction = Literal["list", "show", "retrain", "promote", "rollback", "freeze", "unfreeze"]
+LabAction = Literal["import", "list", "accept", "withdraw"]
+TagAction = Literal["list", "off", "on"]
 
-    from softsensor.formats.config.schema import Config
-    from softsensor.sensor.engine import Engine
+
+@click.command()
+@options.config_argument
+@click.argument("action", metavar="ACTION", type=click.Choice(get_args(ModelAction)))
+@click.argument("version", type=click.IntRange(1), required=False)
+@options.sensor_option
+def models(config_file: Path, action: ModelAction, version: int | None, sensor: str | None) -> None:
+    """See and control a sensor's models.
+
+    \b
+    list               The kept models, and the latest decisions.
+    show [VERSION]     What a model found; by default, the champion.
+    retrain            Train a challenger now. It must still beat the champion.
+    promote [VERSION]  Promote a model; by default, the one that waits.
+    rollback           Go back to the previous champion.
+    freeze, unfreeze   Stop or resume promotions and learning from the lab.
+    """
+    from softsensor.cli.live_sensor import Live
     from softsensor.service.commands import Command
-    from softsensor.service.state.store import Checkpoint
+
+    _check_operand(action, version, "VERSION", needs=(), may=("show", "promote"))
+    if action == "list":
+        from softsensor.cli.printouts import list_models, show_each
+
+        show_each(config_file, sensor, list_models)
+    elif action == "show":
+        from softsensor.cli.printouts import show_model
+
+        show_model(Live.choose(config_file, sensor), version)
+    else:
+        Live.choose(config_file, sensor).send(Command(action, version=version))
 
 
-class Live:
-    """One sensor of a configuration."""
+@click.command()
+@options.config_argument
+@click.argument("action", metavar="ACTION", type=click.Choice(get_args(LabAction)))
+@click.argument("operand", metavar="[FILE|TIME]", required=False)
+@click.option(
+    "--last",
+    type=click.IntRange(1),
+    default=30,
+    metavar="N",
+    help="How many to list: 30 by default, and every suspect one.",
+)
+@options.sensor_option
+@options.timezone_option
+@options.file_option
+def labs(
+    config_file: Path,
+    action: LabAction,
+    operand: str | None,
+    last: int,
+    sensor: str | None,
+    timezone: ZoneInfo | None,
+    file_options: tuple[str, ...],
+) -> None:
+    """See and correct a sensor's lab results.
 
-    def __init__(self, config: Config, name: str) -> None:
-        from softsensor.service.state.store import open_store
+    \b
+    list           The latest results, beside what was published.
+    import FILE    Take a lab system's file. Repeats count once.
+    accept TIME    Learn from the suspect result that was sampled then.
+    withdraw TIME  Forget the result that was sampled then, in the model too.
+    """
+    from softsensor.cli.live_sensor import Live
+    from softsensor.service.commands import Command
 
-        self.config, self.name, self.configured = config, name, config.sensors[name]
-        self.store = open_store(config, name)
+    name = "FILE" if action == "import" else "TIME"
+    _check_operand(action, operand, name, needs=("import", "accept", "withdraw"))
+    if operand is None or action == "list":
+        from softsensor.cli.printouts import list_labs, show_each
 
-    @classmethod
-    def choose(cls, config_file: Path, name: str | None) -> Live:
-        from softsensor.formats.config.schema import load_config
-
-        config = load_config(config_file)
-        return cls(config, config.choose(name))
-
-    @cached_property
-    def checkpoint(self) -> Checkpoint:
-        return self.store.require()
-
-    @cached_property
-    def engine(self) -> Engine:
-        """A copy of the sensor as of its last checkpoint."""
-        from softsensor.sensor.engine import Engine
-        from softsensor.sensor.reconfigure import reconfigure
-
-        return Engine(reconfigure(self.checkpoint.snapshot, self.configured.settings))
-
-    @property
-    def zoned(self) -> bool:
-        """Whether the sensor's times are UTC, and not those of a clock whose zone is unknown."""
-        return self.checkpoint.stream.zoned is not False
-
-    def moment(self, time: float | None) -> str:
-        from softsensor.formats.times import format_time
-
-        return "-" if time is None else format_time(time, self.zoned)
-
-    def send(self, action: Command) -> None:
-        from softsensor.service.commands import command
-
-        say(command(self.config, self.name, action))
-
-    def time(self, text: str, timezone: ZoneInfo | None = None) -> float:
-        from softsensor.formats.times import parse_time
-
-        return parse_time(text, timezone or self.configured.timezone)
+        show_each(config_file, sensor, lambda live: list_labs(live, last))
+    elif action == "import":
+        Live.choose(config_file, sensor).import_labs(Path(operand), timezone, file_options)
+    else:
+        live = Live.choose(config_file, sensor)
+        live.send(Command(action, sampled=live.time(operand, timezone)))
 
 
-def show_each(config_file: Path, name: str | None, show: Callable[[Live], None]) -> None:
-    """Shows the sensor that is named, or else all. One that cannot be shown hides no other."""
-    from softsensor.formats.config.schema import load_config
+@click.command()
+@options.config_argument
+@click.argument("action", metavar="ACTION", type=click.Choice(get_args(TagAction)))
+@click.argument("tag", required=False)
+@options.sensor_option
+def tags(config_file: Path, action: TagAction, tag: str | None, sensor: str | None) -> None:
+    """See each input's health, or take one out of use.
 
-    config = load_config(config_file)
-    if name is not None or len(config.sensors) == 1:
-        show(Live(config, config.choose(name)))
-        return
-    failed = []
-    for each in config.sensors:
-        say(f"== {each}")
-        try:
-            show(Live(config, each))
-        except SoftSensorError as error:
-            failed.append(each)
-            say(str(error))
-        say()
-    if failed:
-        raise SoftSensorError(f"could not show {', '.join(failed)}")
+    \b
+    list     Each input's state, drift and importance.
+    off TAG  Fill a failed transmitter's tag from the other inputs.
+    on TAG   Use its readings again.
+    """
+    from softsensor.cli.live_sensor import Live
+    from softsensor.service.commands import Command
+
+    _check_operand(action, tag, "TAG", needs=("off", "on"))
+    if action == "list":
+        from softsensor.cli.printouts import list_tags, show_each
+
+        show_each(config_file, sensor, list_tags)
+    else:
+        Live.choose(config_file, sensor).send(Command(action, tag=tag))
 
 
-def check_operand(
+@click.command()
+@options.config_argument
+@click.option("--at", metavar="TIME", help="By default, the latest estimate.")
+@options.sensor_option
+def explain(config_file: Path, at: str | None, sensor: str | None) -> None:
+    """Take one estimate apart: what was published, and why."""
+    from softsensor.cli.live_sensor import Live
+    from softsensor.cli.printouts import explain_estimate
+
+    explain_estimate(Live.choose(config_file, sensor), at)
+
+
+@click.command()
+@options.config_argument
+@click.option(
+    "--since",
+    type=options.duration,
+    default="14d",
+    help="How far back from the sensor's latest row. 14d by default.",
+)
+@click.option("--out", type=options.NEW_FILE, help="By default, SENSOR-report.html.")
+@options.tolerance_option
+@options.sensor_option
+def report(
+    config_file: Path,
+    since: float,
+    out: Path | None,
+    tolerances: tuple[float, ...],
+    sensor: str | None,
+) -> None:
+    """Judge a sensor on what the service really published.
+
+    It prints the figures of a backtest, and writes the same HTML page.
+    """
+    from softsensor.cli.live_sensor import Live
+    from softsensor.cli.printouts import report_published
+
+    report_published(Live.choose(config_file, sensor), config_file, since, out, tolerances)
+
+
+def _check_operand(
     action: str, operand: object, name: str, needs: Collection[str], may: Collection[str] = ()
 ) -> None:
     """Refuses an action that lacks its operand, or has one that it would ignore."""

@@ -2,14 +2,17 @@
 
 import heapq
 import math
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from operator import attrgetter
+from pathlib import Path
+from threading import Event
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from kafka import TopicPartition
 from kafka.errors import KafkaError
@@ -19,7 +22,8 @@ from softsensor.arrays import Floats, Rows
 from softsensor.demo.broker import PARTITION_BYTES
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import Address, Kafka, SensorConfig
-from softsensor.formats.exports.plant_data import PlantData
+from softsensor.formats.config.validation import with_options
+from softsensor.formats.exports.plant_data import PlantData, read_plant_data
 from softsensor.formats.messages.encode import lab_message, reading_messages
 from softsensor.formats.messages.presets import MessageFormat
 from softsensor.service.kafka.clients import (
@@ -29,6 +33,7 @@ from softsensor.service.kafka.clients import (
     open_producer,
     reach,
 )
+from softsensor.terminal import print_notes, progress_bar
 
 PATIENCE = 30
 """Seconds that the broker may take to acknowledge a message."""
@@ -125,7 +130,7 @@ class Player:
         self,
         feed: Iterable[Message],
         pace: Pace,
-        stop: threading.Event,
+        stop: Event,
         passed: Callable[[float], None] = lambda time: None,
     ) -> None:
         """Until the feed ends or `stop` is set. `passed` is told the plant's time."""
@@ -202,3 +207,55 @@ def _batches(feed: Iterable[Message], pace: Pace) -> Iterator[list[Message]]:
         size += message.size
     if batch:
         yield batch
+
+
+def play_file(
+    address: str,
+    sensors: Mapping[str, SensorConfig],
+    data: Path,
+    labs: Path | None,
+    file_options: Sequence[str],
+    speed: float | None,
+) -> Counter[str]:
+    """What `softsensor publish` does. Returns how many messages went to each topic."""
+    with closing(Player(address, sensors, lambda note: print_notes([note]))) as player:
+        found = [(each, *_read(each, data, labs, file_options)) for each in sensors.values()]
+        feed = messages([(each, plant) for each, plant, _ in found])
+        times = np.unique(np.concatenate([plant.rows.times for _, plant, _ in found]))
+        news = times[times > min(known for _, _, known in found)]  # the rest goes at once
+        speed = speed or watchable_speed(news)
+        pace, span = at_speed(speed, min(news, default=times[-1])), np.ptp(times) or 1
+        with progress_bar(f"Playing {data.name} at --speed {speed:.6g}") as progress:
+            player.play(feed, pace, Event(), lambda time: progress((time - times[0]) / span))
+    return player.sent
+
+
+def _read(
+    sensor: SensorConfig, path: Path, labs: Path | None, file_options: Sequence[str]
+) -> tuple[PlantData, float]:
+    """What the file holds for a sensor, and the time at which its history ends."""
+    settings, known = sensor.settings, float("-inf")
+    if sensor.history and sensor.history.exists():
+        history = read_plant_data(sensor.history, settings, sensor.file, sensor.labs)
+        settings, known = history.settings, history.rows.times[-1]
+        labs = labs or (sensor.labs if sensor.history.samefile(path) else None)
+    file, notes = with_options(sensor.file, file_options), []
+    try:
+        data = read_plant_data(path, settings, file, labs, need_target=bool(sensor.topics.labs))
+    except SoftSensorError as error:
+        if labs:
+            raise
+        data = read_plant_data(path, settings, file, need_target=False)
+        notes.append(f"No lab results are sent: {error}")
+    if not data.timed:
+        raise SoftSensorError(f"{path} has no times; set the sensor's `period` to space its rows")
+
+    if covered := int((data.rows.times <= known).sum()):
+        notes.append(
+            f"`serve` will skip {covered:,} of these {len(data.rows):,} rows, since its history "
+            "covers them. For an estimate of every row, play later rows or leave `history` out."
+        )
+    if data.labs and not data.reported and settings.lab_delay is None:
+        notes.append("Lab results are sent as they are sampled, which flatters; set `lab_delay`.")
+    print_notes([*data.notes, *notes])
+    return data, known

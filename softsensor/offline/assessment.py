@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,7 @@ _BLOCKS = 10
 _STANDARD_ERRORS = 2.26  # Student's t at 5%, for that many blocks
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """Text for a terminal or a page."""
 
     header: Sequence[str]

@@ -12,7 +12,7 @@ from softsensor.models.dynamic.importance import TagEffect
 from softsensor.offline.assessment import Table, number
 from softsensor.offline.survey import suspects
 from softsensor.sensor.lifecycle.model import Model
-from softsensor.sensor.records import Decision, Estimates, Fault, Reason
+from softsensor.sensor.records import Decision, Estimates
 
 NEGLIGIBLE = 0.01
 """Below this share of the importance, a tag's sign and dead time are only noise."""
@@ -77,13 +77,3 @@ def flattering_inputs(data: PlantData) -> list[str]:
         f"Warning: {tag} may flatter these figures: {why}. Leave it out of `inputs` in a --config."
         for tag, why in suspects(data).items()
     ]
-
-
-def input_state(tag: str, fault: Fault, reasons: Sequence[str]) -> str:
-    if fault:
-        return f"{fault.name.lower()}, filled in"
-    return Reason.UNFAMILIAR if f"{Reason.UNFAMILIAR}:{tag}" in reasons else "ok"
-
-
-def interval(lower: float | None, upper: float | None) -> str:
-    return "-" if lower is None else f"{number(lower)} to {number(upper)}"

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import yaml
 
-from softsensor.cli.explain import MEANINGS
+from softsensor.cli.printouts import MEANINGS
 from softsensor.demo.furnace import blast_furnace
 from softsensor.formats.times import format_time
 from softsensor.models.metrics import rmse

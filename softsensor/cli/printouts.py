@@ -1,0 +1,273 @@
+"""What `models`, `labs`, `tags`, `explain` and `report` print about a configured sensor."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+from pathlib import Path
+from time import time as now
+
+from softsensor.cli.files import present
+from softsensor.cli.live_sensor import Live
+from softsensor.cli.options import check_outputs
+from softsensor.durations import format_duration
+from softsensor.errors import SoftSensorError
+from softsensor.formats.config.schema import load_config
+from softsensor.offline.assessment import number
+from softsensor.offline.findings import decision_table, describe_run, tag_table
+from softsensor.offline.report.page import Report
+from softsensor.offline.result import Result, assess, champion_of
+from softsensor.sensor.records import Estimates, Fault, LabEntry, LabState, Quality, Reason
+from softsensor.sensor.status import Explanation, explain
+from softsensor.terminal import print_table, say
+
+RECENT_DECISIONS = 20
+MEANINGS = {
+    "collecting": "There are too few lab results for a first model.",
+    "plant_down": "The running condition says that the plant is down, or still settling.",
+    "inputs_lost": "Too many of the inputs that matter are unusable. See `softsensor tags`.",
+    "stream_silent": "No readings are arriving. Try `softsensor check`.",
+    "unfamiliar": "{} is unlike anything in the training data, given the other inputs.",
+    "recovering": "{} is back, but values that were filled in for it still weigh on the estimate.",
+    "lab_overdue": "Lab results have stopped coming, so nothing checks the estimate.",
+    "lab_suspect": "The latest lab result is mistyped, or a real excursion. See `softsensor labs`.",
+    "lab_disagrees": "Recent lab results are further from the estimates than they used to be.",
+    "losing_to_last_lab": "Lately, holding the last lab value has been more accurate.",
+    "restarted": "The plant is back from a long stop, and lab results have yet to agree.",
+    "limited": "The model's answer was outside the target's range, and was limited to it.",
+    "missing": "{} had no reading, or a bad one, and was filled in.",
+    "range": "{} was out of its range, and was filled in.",
+    "spike": "{} jumped, and was filled in. A step that lasts is accepted.",
+    "frozen": "{} has stopped moving, and was filled in.",
+    "stale": "{} has stopped arriving, and was filled in.",
+    "off": "{} was switched off with `softsensor tags`, and was filled in.",
+}
+
+
+def show_each(config_file: Path, name: str | None, show: Callable[[Live], None]) -> None:
+    """Shows the sensor that is named, or else all. One that cannot be shown hides no other."""
+    config = load_config(config_file)
+    if name is not None or len(config.sensors) == 1:
+        show(Live(config, config.choose(name)))
+        return
+    failed = []
+    for each in config.sensors:
+        say(f"== {each}")
+        try:
+            show(Live(config, each))
+        except SoftSensorError as error:
+            failed.append(each)
+            say(str(error))
+        say()
+    if failed:
+        raise SoftSensorError(f"could not show {', '.join(failed)}")
+
+
+def list_models(live: Live) -> None:
+    sensor = live.engine
+    status = sensor.status()
+    frozen = " It is frozen, so it learns from no lab result." if status.frozen else ""
+    if status.model:
+        since = live.moment(status.model_time)
+        say(f"Model {status.model} is the champion, since {since}.{frozen}\n")
+    else:
+        say(f"There is no model yet. Lab results so far: {status.lab_results:,}.\n")
+    roles = {status.waiting: "waits for approval", status.model: "champion"}
+    print_table(
+        ["Model", "Role", "Lab results", "Sampled from", "To"],
+        (
+            [
+                str(version),
+                roles.get(version, ""),
+                f"{model.lab_results:,}",
+                *map(live.moment, model.window),
+            ]
+            for version, model in sorted(sensor.models.items())
+        ),
+    )
+    latest = live.store.decisions()[-RECENT_DECISIONS:]
+    say("\nThe latest decisions:\n")
+    print_table(*decision_table(latest, live.zoned))
+
+
+def show_model(live: Live, version: int | None) -> None:
+    sensor = live.engine
+    version = version or champion_of(sensor).model.version
+    model = sensor.models.get(version)
+    log = [decision for decision in live.store.decisions() if decision.model == version]
+    if not log and model is None:
+        kept = ", ".join(map(str, sorted(sensor.models))) or "none"
+        raise SoftSensorError(f"there is no model {version}; the kept versions are: {kept}")
+    say(f"Model {version} of {live.name}{'' if model else ', no longer kept'}")
+    for made in log[:1]:
+        window = " to ".join(map(live.moment, made.window or ()))
+        say(f"Trained with seed {made.seed} on {made.lab_results:,} lab results, sampled {window}.")
+        for name, value in (made.settings or {}).items():
+            say(f"  {name}: {value}")
+    for decision in log:
+        outcome = decision.outcome.replace("_", " ")
+        say(f"{live.moment(decision.time)} {outcome} ({decision.trigger}): {decision.reason}.")
+        if decision.compared:
+            say(
+                f"  RMSE {number(decision.challenger_rmse)} against the champion's "
+                f"{number(decision.champion_rmse)}, on {decision.compared:,} unseen lab results."
+            )
+    if model:
+        say()
+        print_table(*tag_table(model))
+
+
+def list_labs(live: Live, last: int) -> None:
+    entries = live.engine.lab_entries
+    counts = Counter(entry.state for entry in entries)
+    if not entries:
+        say(f"{live.name} has no lab results yet.")
+        return
+    shown = [entry for entry in entries[:-last] if entry.state is LabState.SUSPECT]
+    print_table(
+        ["Sampled", "Known", "Value", "State", "Estimate", "90% interval"],
+        (
+            [
+                live.moment(entry.sampled),
+                live.moment(round(entry.known)),
+                number(entry.value, ".10g"),
+                entry.state,
+                number(entry.estimate),
+                _interval(entry.lower, entry.upper),
+            ]
+            for entry in shown + entries[-last:]
+        ),
+    )
+    say("\nIn the ledger: " + ", ".join(f"{n:,} {state}" for state, n in counts.items()) + ".")
+    if counts[LabState.SUSPECT]:
+        say("A suspect result is not learned from. Check it, then `accept` or `withdraw` its time.")
+
+
+def list_tags(live: Live) -> None:
+    sensor = live.engine
+    status, champion, names = sensor.status(), sensor.champion, sensor.settings.inputs
+    if status.time is None:
+        raise SoftSensorError(f"{live.name} has had no readings yet; try `softsensor check`")
+    found = dict(zip(names, champion.model.tuned.effects, strict=True)) if champion else {}
+    rows = []
+    for tag, value in zip(names, sensor.history_rows.values[-1], strict=True):
+        drift = status.drift.get(tag)
+        rows.append(
+            [
+                tag,
+                _input_state(tag, status.faults.get(tag, Fault.NONE), status.reasons),
+                number(value, ".6g"),
+                number(drift, ".2f") + (" alarm" if drift is not None and drift >= 1 else ""),
+                f"{found[tag].importance:.1%}" if tag in found else "-",
+            ]
+        )
+    say(f"As of {live.moment(status.time)}. Drift alarms at 1.\n")
+    print_table(["Tag", "State", "Value used", "Drift", "Importance"], rows)
+
+
+def explain_estimate(live: Live, at: str | None) -> None:
+    copy = live.engine
+    asked = live.time(at) if at else inf
+    found = explain(copy.snapshot(), copy.champion, asked)
+    sent = live.store.published(found.time, asked)
+    if len(sent):
+        time, reasons = float(sent.times[-1]), sent.reasons[-1]
+        _say_published(live, sent)
+        if (asked if at else now()) > sent.valid_until[-1]:
+            when = f"at {live.moment(asked)}" if at else "now"
+            say(f"It lapsed at {live.moment(sent.valid_until[-1])}, so no estimate stands {when}.")
+    else:
+        time, reasons = found.time, ()
+        say(f"There is no record of an estimate published for {live.moment(time)}.")
+    since = found.last_lab.sampled if found.last_lab else -inf
+    say("" if found.last_lab else "\nNo lab result was known then.")
+    for lab in copy.lab_entries:
+        doubted = lab.state is LabState.SUSPECT and lab.sampled > since and lab.used_from <= time
+        if doubted or lab == found.last_lab:
+            _say_lab(live, "Suspect" if doubted else "Last", lab, time)
+    _say_inputs(found, reasons)
+    if found.averaged or found.time != time:
+        say(f"Old rows are merged, so these inputs are means, up to {live.moment(found.time)}.")
+
+
+def _say_published(live: Live, sent: Estimates) -> None:
+    quality = Quality(int(sent.quality[-1]))
+    what = "no number"
+    if quality is not Quality.BAD:
+        bounds = _interval(sent.lower[-1], sent.upper[-1])
+        what = f"{number(sent.estimate[-1])} (90% interval {bounds}), from model {sent.model[-1]}"
+    say(f"{live.name} at {live.moment(sent.times[-1])}: {quality.name}, {what}")
+    for reason in sent.reasons[-1]:
+        word, _, tag = reason.partition(":")
+        say(f"  {word}: {MEANINGS[word].format(tag)}")
+
+
+def _say_lab(live: Live, kind: str, lab: LabEntry, time: float) -> None:
+    value, age = number(lab.value), format_duration(time - lab.sampled)
+    say(f"{kind} lab result: {value}, sampled {age} earlier, at {live.moment(lab.sampled)}.")
+    if lab.estimate is not None:
+        side, bounds = "inside" if lab.covered else "OUTSIDE", _interval(lab.lower, lab.upper)
+        say(f"  The estimate then was {number(lab.estimate)}, and the result lay {side} {bounds}.")
+
+
+def _say_inputs(found: Explanation, reasons: tuple[str, ...]) -> None:
+    say()
+    print_table(
+        ["Tag", "State", "Value used", "Typical", "Contribution"],
+        (
+            [
+                each.tag,
+                _input_state(each.tag, each.fault, reasons),
+                number(each.used, ".6g"),
+                number(each.typical, ".6g"),
+                number(each.contribution if found.model else None, "+.3g"),
+            ]
+            for each in sorted(found.inputs, key=lambda each: -abs(each.contribution))
+        ),
+    )
+    if found.model:
+        say(
+            "\nA contribution is what the tag's recent values add to the estimate, against its "
+            f"typical value,\nby model {found.model} as it is now."
+        )
+
+
+def report_published(
+    live: Live, config_file: Path, since: float, out: Path | None, tolerances: tuple[float, ...]
+) -> None:
+    out = out or Path(f"{live.name}-report.html")
+    check_outputs([out], [config_file, live.configured.history, live.configured.labs])
+    if out.resolve().parent == live.config.state.resolve() and out.suffix != ".html":
+        raise SoftSensorError(f"{out} could harm the service's state; give another --out")
+    copy = live.engine
+    model, latest = champion_of(copy).model, copy.time or 0.0
+    estimates = live.store.published(latest - since, latest)
+    if not len(estimates):
+        raise SoftSensorError(f"{live.name} has published no estimates yet")
+    made = [d for d in live.store.decisions() if d.time >= estimates.times[0]]
+    # The baselines get a result no sooner than the sensor did, as when it was imported late.
+    entries = [replace(entry, known=entry.used_from) for entry in copy.lab_entries]
+    summary = describe_run("Published", estimates, made, live.zoned)
+    if entries and entries[0].sampled > estimates.times[0]:
+        summary += f"\nThe ledger's lab results go back only to {live.moment(entries[0].sampled)}."
+    found = Report(
+        f"{live.name}, as published",
+        summary,
+        estimates,
+        assess(copy, estimates, copy.history_rows, entries, tolerances),
+        model,
+        ["PLS is replayed on the rows that the sensor remembers, which are coarser with age."],
+        decisions=made,
+        zoned=live.zoned,
+    )
+    present(Result(live.name, found), out)
+
+
+def _input_state(tag: str, fault: Fault, reasons: tuple[str, ...]) -> str:
+    if fault:
+        return f"{fault.name.lower()}, filled in"
+    return Reason.UNFAMILIAR if f"{Reason.UNFAMILIAR}:{tag}" in reasons else "ok"
+
+
+def _interval(lower: float | None, upper: float | None) -> str:
+    return "-" if lower is None else f"{number(lower)} to {number(upper)}"
