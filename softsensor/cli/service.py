@@ -53,14 +53,13 @@ def check(config_file: Path, sensors: list[str] | None, listen: float) -> None:
     It says what is wrong, and writes nothing to Kafka or the state folder.
     """
     from softsensor.formats.config.schema import load_config
-    from softsensor.service.preflight import checks as checking
-    from softsensor.service.preflight.diagnosis import Level
+    from softsensor.service import preflight
 
     config, problems = load_config(config_file), 0
     names = list(dict.fromkeys(map(config.choose, sensors or config.sensors)))
-    for subject, finding in checking.check(config, names, listen):
+    for subject, finding in preflight.check(config, names, listen):
         say(f"{finding.level:8} {subject}: {finding.text}".replace("\n", " "))
-        problems += finding.level is Level.PROBLEM
+        problems += finding.level is preflight.Level.PROBLEM
     if problems:
         raise SoftSensorError(f"{problems} problem{'s' * (problems > 1)} to put right")
     say("Ready to serve.")

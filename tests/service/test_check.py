@@ -3,7 +3,7 @@ from contextlib import nullcontext
 from softsensor.arrays import Rows
 from softsensor.demo.furnace import TAGS
 from softsensor.errors import SoftSensorError
-from softsensor.service.preflight.checks import check
+from softsensor.service.preflight import check
 from tests.brokers import read_topic
 from tests.offline.commands import refused
 from tests.serving import HISTORY, LIVE, LIVE_LABS, ROWS, write_history

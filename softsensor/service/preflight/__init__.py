@@ -1,1 +1,0 @@
-"""`softsensor check`: a configuration, tried against the plant before it is served."""
