@@ -4,22 +4,27 @@ The scoring loop hands over a frozen record, and each scrape turns the latest on
 the server's thread. Whatever is not known is left out.
 """
 
+import socket
+import threading
 import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from itertools import accumulate
 from math import inf, isfinite
+from socketserver import ThreadingTCPServer
+from typing import Any
+from urllib.parse import urlsplit
 
-from prometheus_client import Metric
+from prometheus_client import Metric, MetricsHandler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client.registry import Collector, CollectorRegistry
 from prometheus_client.utils import floatToGoString
 
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.records import Outcome, Quality, Reason, Status
-from softsensor.service.http import Server
 
 LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, inf)
 
@@ -58,12 +63,35 @@ def _current(sensor: SensorHealth, broker_up: bool) -> SensorHealth:
     return replace(sensor, status=replace(status, quality=Quality.BAD if reasons else None))
 
 
-def _reasons(status: Status) -> dict[tuple[str, ...], float]:
+def _reasons(sensor: SensorHealth) -> dict[tuple[str, ...], float]:
     values: dict[tuple[str, ...], float] = {(reason, ""): 0 for reason in Reason}
-    return values | {reason.partition(":")[::2]: 1 for reason in status.reasons}
+    return values | {reason.partition(":")[::2]: 1 for reason in sensor.status.reasons}
 
 
-_GAUGES: dict[str, tuple[str, Callable[[SensorHealth], float | None]]] = {
+_Families = dict[str, tuple[str, Callable[[SensorHealth], Any], *tuple[str, ...]]]
+"""By name: the meaning, how to read it from a sensor, and any labels beside `sensor`.
+
+One that has such labels reads as a dict, whose keys are their values.
+"""
+_COUNTERS: _Families = {
+    "estimates": (
+        "Estimates, by quality.",
+        lambda s: {quality.name.lower(): 0 for quality in Quality} | s.status.estimates,
+        "quality",
+    ),
+    "retrains": (
+        "Decisions about models, by outcome.",
+        lambda s: dict.fromkeys(Outcome, 0) | s.status.retrains,
+        "outcome",
+    ),
+    "rejected_messages": (
+        "Messages that could not be used, by reason.",
+        lambda s: s.rejected,
+        "reason",
+    ),
+    "lost_messages": ("Messages that Kafka deleted before they were read.", lambda s: s.gaps),
+}
+_GAUGES: _Families = {
     "estimate": ("The latest estimate.", lambda s: s.status.estimate),
     "estimate_lower": ("The lower end of its 90% interval.", lambda s: s.status.lower),
     "estimate_upper": ("The upper end of its 90% interval.", lambda s: s.status.upper),
@@ -105,79 +133,25 @@ _GAUGES: dict[str, tuple[str, Callable[[SensorHealth], float | None]]] = {
     "retrain_failing": ("1 if the latest one failed.", lambda s: s.status.retrain_failed),
     "retrain_duration_seconds": ("Time that the latest one took.", lambda s: s.retrain_seconds),
     "consumer_lag": ("Messages not yet read.", lambda s: s.lag),
+    "drift_score": ("Input drift; 1 is the alarm level.", lambda s: s.status.drift, "tag"),
+    "reason": ("1 for each reason why the latest estimate is not good.", _reasons, "reason", "tag"),
 }
 
 
-def _family(
+def _families(
     kind: type[GaugeMetricFamily] | type[CounterMetricFamily],
-    name: str,
-    meaning: str,
-    values: Mapping[tuple[str, ...], float | None],
-    *labels: str,
-) -> Metric:
-    """`values` is keyed by the sensor and then by each further label."""
-    family = kind(f"softsensor_{name}", meaning, labels=["sensor", *labels])
-    for key, value in values.items():
-        if value is not None and isfinite(value):
-            family.add_metric(key, float(value))
-    return family
-
-
-def _counters(sensors: dict[str, SensorHealth]) -> Iterator[Metric]:
-    named, qualities = sensors.items(), [quality.name.lower() for quality in Quality]
-    yield _family(
-        CounterMetricFamily,
-        "estimates",
-        "Estimates, by quality.",
-        {(n, q): s.status.estimates.get(q, 0) for n, s in named for q in qualities},
-        "quality",
-    )
-    yield _family(
-        CounterMetricFamily,
-        "retrains",
-        "Decisions about models, by outcome.",
-        {(n, o): s.status.retrains.get(o, 0) for n, s in named for o in Outcome},
-        "outcome",
-    )
-    yield _family(
-        CounterMetricFamily,
-        "rejected_messages",
-        "Messages that could not be used, by reason.",
-        {(n, reason): count for n, s in named for reason, count in s.rejected.items()},
-        "reason",
-    )
-    yield _family(
-        CounterMetricFamily,
-        "lost_messages",
-        "Messages that Kafka deleted before they were read.",
-        {(n,): s.gaps for n, s in named},
-    )
-
-
-def _gauges(health: Health) -> Iterator[Metric]:
-    named = [(n, _current(s, health.broker_up)) for n, s in health.sensors.items()]
-    for name, (meaning, read) in _GAUGES.items():
-        yield _family(GaugeMetricFamily, name, meaning, {(n,): read(s) for n, s in named})
-    for name, meaning, up in (
-        ("broker_up", "1 while Kafka answers, and takes estimates.", health.broker_up),
-        ("ray_up", "1 while Ray can take a retraining.", health.ray_up),
-    ):
-        yield _family(GaugeMetricFamily, name, meaning, {(n,): up for n, _ in named})
-    yield _family(
-        GaugeMetricFamily,
-        "drift_score",
-        "Input drift; 1 is the alarm level.",
-        {(n, tag): score for n, s in named for tag, score in s.status.drift.items()},
-        "tag",
-    )
-    yield _family(
-        GaugeMetricFamily,
-        "reason",
-        "1 for each reason why the latest estimate is not good.",
-        {(n, *key): value for n, s in named for key, value in _reasons(s.status).items()},
-        "reason",
-        "tag",
-    )
+    families: _Families,
+    sensors: Mapping[str, SensorHealth],
+) -> Iterator[Metric]:
+    for name, (meaning, read, *labels) in families.items():
+        family = kind(f"softsensor_{name}", meaning, labels=["sensor", *labels])
+        for sensor, health in sensors.items():
+            values = read(health) if labels else {(): read(health)}
+            for key, value in values.items():
+                if value is not None and isfinite(value):
+                    further = key if isinstance(key, tuple) else (key,)
+                    family.add_metric([sensor, *further], float(value))
+        yield family
 
 
 @dataclass
@@ -229,15 +203,21 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         health, alive = self._health, self.alive
+        broker_up = health.broker_up
         live = {n: s for n, s in health.sensors.items() if alive and n not in health.failed}
-        yield _family(
-            GaugeMetricFamily,
-            "up",
-            "1 while the sensor is being scored.",
-            {(name,): name in live for name in (*health.sensors, *health.failed)},
+        up = GaugeMetricFamily(
+            "softsensor_up", "1 while the sensor is being scored.", labels=["sensor"]
         )
-        yield from _counters(health.sensors)
-        yield from _gauges(replace(health, sensors=live))
+        for name in dict.fromkeys([*health.sensors, *health.failed]):
+            up.add_metric([name], name in live)
+        yield up
+        yield from _families(CounterMetricFamily, _COUNTERS, health.sensors)
+        links: _Families = {
+            "broker_up": ("1 while Kafka answers, and takes estimates.", lambda _: broker_up),
+            "ray_up": ("1 while Ray can take a retraining.", lambda _: health.ray_up),
+        }
+        current = {name: _current(sensor, broker_up) for name, sensor in live.items()}
+        yield from _families(GaugeMetricFamily, _GAUGES | links, current)
         histogram = HistogramMetricFamily(
             "softsensor_latency_seconds", "From a reading to its estimate.", labels=["sensor"]
         )
@@ -247,3 +227,52 @@ class Metrics(Collector):
             buckets = list(zip(bounds, accumulate(latencies.counts), strict=True))
             histogram.add_metric([name], buckets, latencies.seconds)
         yield histogram
+
+
+class Server(ThreadingTCPServer):
+    """Serves `collector` at /metrics, and each probe at its path, until it is closed.
+
+    The servers of prometheus_client and http.server ask DNS for their own name, and wait for ever
+    on a client that sends nothing. This one hangs up after `patience` seconds.
+    """
+
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(
+        self,
+        address: str,
+        collector: Collector,
+        probes: Mapping[str, Callable[[], bool]],
+        patience: float = 10.0,
+    ) -> None:
+        class Handler(MetricsHandler):
+            registry = CollectorRegistry()
+            timeout = patience
+
+            def do_GET(self) -> None:
+                path = self.path.partition("?")[0]
+                if path in ("/", "/metrics"):
+                    super().do_GET()
+                elif path in probes:
+                    self.answer(HTTPStatus.OK if probes[path]() else HTTPStatus.SERVICE_UNAVAILABLE)
+                else:
+                    self.answer(HTTPStatus.NOT_FOUND)
+
+            def answer(self, status: HTTPStatus) -> None:
+                self.send_response(status)
+                self.send_header("Content-Type", "text/plain")
+                self.end_headers()
+                self.wfile.write(f"{status.phrase}\n".encode())
+
+        Handler.registry.register(collector)
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or parts.port is None:
+            raise ValueError("it is not written as host:port")
+        self.address_family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
+        super().__init__((parts.hostname, parts.port), Handler)
+        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()

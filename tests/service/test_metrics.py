@@ -12,8 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.records import Quality
-from softsensor.service.http import Server
-from softsensor.service.metrics import Metrics
+from softsensor.service.metrics import Metrics, Server
 from tests.health import STATUS, get, health
 from tests.programs import need
 
