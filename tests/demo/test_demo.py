@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from softsensor.demo.chart import AXIS, Chart
+from softsensor.demo.view import AXIS, Chart
 from tests.clusters import alive, descendants, until
 from tests.tracing import endpoints, outside, traced
 
