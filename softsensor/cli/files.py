@@ -89,13 +89,13 @@ def init(
     )
     file = with_options(FileSettings(), file_options)
     found = read_plant_data(data, settings, file, labs)
-    config = first_config(found, named, out.parent, data, labs, file)
+    text, questions = first_config(found, named, out.parent, data, labs, file)
     with replacing(out) as written:
-        written.write(config.text.encode())
+        written.write(text.encode())
 
     say("\n".join(found.notes))
     say(f"\nWrote {out}. It works as it is, but only you can decide these:\n")
-    for question in config.questions:
+    for question in questions:
         say(textwrap.fill(question, 100, initial_indent="- ", subsequent_indent="  "))
     if found.timed:
         delay = [] if found.reported or settings.lab_delay is not None else ["--lab-delay", "2h"]

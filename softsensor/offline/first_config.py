@@ -30,12 +30,6 @@ class Question:
     example: str
 
 
-@dataclass(frozen=True)
-class FirstConfig:
-    text: str
-    questions: list[str]
-
-
 def default_name(target: str) -> str:
     """A sensor's name made from its target's, which may be in any script."""
     return re.sub("[^a-z0-9]+", "_", target.lower())[:64].strip("_") or "quality"
@@ -48,8 +42,8 @@ def first_config(
     history: Path,
     labs: Path | None,
     file: FileSettings,
-) -> FirstConfig:
-    """The configuration of one sensor, for a file in `folder`."""
+) -> tuple[str, list[str]]:
+    """The configuration of one sensor, for a file in `folder`, and what the user must decide."""
     settings, name = data.settings, names.sensor
     doubtful = fallen_silent(data) | suspects(data)
     kept = [tag for tag in settings.inputs if tag not in doubtful] or settings.inputs
@@ -99,7 +93,7 @@ def first_config(
         for tag, reason in doubtful.items()
     ]
     asked += [f"{question.text} ({question.example})" for question in questions]
-    return FirstConfig("\n".join(lines) + "\n", asked)
+    return "\n".join(lines) + "\n", asked
 
 
 def _questions(data: PlantData, history: str) -> Iterator[Question]:
