@@ -15,7 +15,7 @@ from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import load_config
 from softsensor.offline.assessment import number
 from softsensor.offline.findings import decision_table, describe_run, tag_table
-from softsensor.offline.report.page import Report
+from softsensor.offline.report import Report
 from softsensor.offline.result import Result, assess, champion_of
 from softsensor.sensor.records import Estimates, Fault, LabEntry, LabState, Quality, Reason
 from softsensor.sensor.status import Explanation, explain

@@ -14,7 +14,8 @@ from softsensor.errors import SoftSensorError
 from softsensor.formats.exports.estimates import estimates_frame, on_lines
 from softsensor.offline.assessment import Assessment, compare
 from softsensor.offline.findings import tag_frame
-from softsensor.offline.report.page import Report, render, write_report
+from softsensor.offline.report import Report
+from softsensor.offline.report.page import render, write_report
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.records import Estimates, LabEntry

@@ -27,7 +27,7 @@ from softsensor.formats.wording import nearest
 from softsensor.models.dynamic.blend import Blend
 from softsensor.offline.findings import describe_run, flattering_inputs
 from softsensor.offline.holdout import train_and_test
-from softsensor.offline.report.page import Report
+from softsensor.offline.report import Report
 from softsensor.offline.result import Result, assess, champion_of
 from softsensor.offline.tables import Labs, Table, first_replayed, lines_of, read_first, read_later
 from softsensor.search.workers import Progress, Workers, stage

@@ -10,7 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from softsensor.offline.assessment import Assessment
-from softsensor.offline.report.page import Report, render, write_report
+from softsensor.offline.report import Report
+from softsensor.offline.report.page import render, write_report
 from softsensor.sensor.records import Decision, Estimates, Outcome
 from tests.programs import need
 from tests.sensors import furnace_events, furnace_settings, trained

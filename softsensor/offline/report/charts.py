@@ -11,7 +11,7 @@ from bokeh.models.annotations.geometry import Slope
 from bokeh.plotting import figure
 
 from softsensor.arrays import Floats
-from softsensor.offline.report.page import Report
+from softsensor.offline.report import Report
 
 ROOM = 4_400_000  # for rows and lab results, so that with Bokeh's 1.3 MB a page is under 6 MB
 TIPS = {"Estimate": "@estimate", "90% interval": "@interval"}

@@ -1,32 +1,16 @@
 """The report: one HTML page, which needs nothing outside itself."""
 
 from base64 import b64encode
-from collections.abc import Sequence
-from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
 from softsensor.formats.atomic import replacing
 from softsensor.models.metrics import r2, rmse
-from softsensor.offline.assessment import Assessment, number
+from softsensor.offline.assessment import number
 from softsensor.offline.findings import decision_table, ranked_tags, tag_table
-from softsensor.sensor.lifecycle.model import Model
-from softsensor.sensor.records import Decision, Estimates
+from softsensor.offline.report import Report
 
 MOST_DECISIONS = 200
-
-
-@dataclass(frozen=True)
-class Report:
-    title: str
-    summary: str
-    estimates: Estimates
-    assessment: Assessment
-    model: Model
-    notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()  # reasons to doubt the verdict
-    decisions: Sequence[Decision] = ()
-    zoned: bool = True
 
 
 def render(report: Report) -> str:
