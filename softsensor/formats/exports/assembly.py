@@ -12,7 +12,7 @@ from softsensor.formats.tables.readers import check_size
 from softsensor.formats.tables.source import Source
 from softsensor.formats.times import format_time
 from softsensor.formats.wording import count, some
-from softsensor.sensor.alignment.grid import assemble, grid_times
+from softsensor.sensor.alignment.readings import assemble, grid_times
 from softsensor.sensor.records import SILENT
 from softsensor.sensor.settings import MAX_TAGS, SensorSettings
 
