@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from softsensor.models.static.estimators import KELM as KELM
     from softsensor.models.static.estimators import AquilaKELM as AquilaKELM
     from softsensor.models.static.estimators import NSDEEnsemble as NSDEEnsemble
+    from softsensor.offline.exports import read_export as read_export
     from softsensor.offline.soft_sensor import SoftSensor as SoftSensor
-    from softsensor.offline.tables import read_export as read_export
 
 _HOMES = {
     "SoftSensor": "offline.soft_sensor",
-    "read_export": "offline.tables",
+    "read_export": "offline.exports",
     "SoftSensorError": "errors",
     **dict.fromkeys(["ELM", "KELM", "AquilaKELM", "NSDEEnsemble"], "models.static.estimators"),
 }

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 
 import pandas as pd
 
@@ -16,6 +15,7 @@ from softsensor.offline.assessment import Assessment, compare
 from softsensor.offline.findings import tag_frame
 from softsensor.offline.report import Report
 from softsensor.offline.report.page import render, write_report
+from softsensor.offline.tables import as_path
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.records import Estimates, LabEntry
@@ -56,7 +56,7 @@ class Result:
 
     def to_html(self, path: str | PathLike[str]) -> None:
         """Write the report, as one page that works offline."""
-        write_report(Path(path).expanduser(), self.report)
+        write_report(as_path(path), self.report)
 
     def __repr__(self) -> str:
         return f"{self.report.title}\n{self.report.summary}\n{self.verdict}"

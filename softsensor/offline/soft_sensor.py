@@ -9,7 +9,6 @@ from functools import cache
 from math import isfinite
 from numbers import Real
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -29,7 +28,16 @@ from softsensor.offline.findings import describe_run, flattering_inputs
 from softsensor.offline.holdout import train_and_test
 from softsensor.offline.report import Report
 from softsensor.offline.result import Result, assess, champion_of
-from softsensor.offline.tables import Labs, Table, first_replayed, lines_of, read_first, read_later
+from softsensor.offline.tables import (
+    Labs,
+    Table,
+    as_path,
+    first_replayed,
+    lines_of,
+    needs_times,
+    read_first,
+    read_later,
+)
 from softsensor.search.workers import Progress, Workers, stage
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
@@ -41,6 +49,7 @@ from softsensor.sensor.starting import frozen, train_first, with_history
 from softsensor.sensor.status import settled_change
 from softsensor.terminal import print_notes, progress_bar
 
+MOST_NOTES = 1000
 Shown = bool | Progress | None
 """True shows notes and a bar, as the commands do. A function is told what share is done."""
 
@@ -72,9 +81,9 @@ class SoftSensor:
         **settings: Any,
     ) -> None:
         self.settings = from_keywords(SensorFiles, for_files(settings) | {"target": target})
-        self.name, self.ray, self.progress = name or self.settings.target, ray, progress
+        self.name, self.ray, self.progress = str(name or self.settings.target), ray, progress
         self.notes: list[str] = []
-        """What was read from the latest table that it learned from, and what was left out."""
+        """What was read from the tables that it has learned from, and what was left out."""
         self._engine: Engine | None = None
         self._pending: Pending | None = None
         self._conventions = Conventions()
@@ -89,7 +98,7 @@ class SoftSensor:
         progress: Shown = None,
     ) -> Self:
         """A sensor with a configuration's settings. Give its name if the file holds several."""
-        name, settings = load_sensor(Path(path).expanduser(), name)
+        name, settings = load_sensor(as_path(path), name)
         sensor = cls(settings.target, name=name, ray=ray, progress=progress)
         sensor.settings = settings
         return sensor
@@ -99,8 +108,8 @@ class SoftSensor:
         cls, path: str | PathLike[str], *, ray: str | None = None, progress: Shown = None
     ) -> Self:
         """A saved sensor, which goes on where it stopped."""
-        champion, saved = load_model(Path(path).expanduser())
-        settings = champion.model.settings
+        champion, saved = load_model(as_path(path))
+        settings = saved.settings if saved else champion.model.settings
         sensor = cls(settings.target, ray=ray, progress=progress, file=saved and saved.file)
         sensor.settings = sensor.settings.model_copy(update=dict(settings))
         if saved is None:
@@ -113,9 +122,9 @@ class SoftSensor:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the sensor to a model file, whole or not at all."""
         engine, file = self._fitted(), self.settings.file.model_dump(exclude_defaults=True)
-        saved = SavedSensor(self.name, engine.snapshot(), self._pending, self._conventions, file)
-        whole = not champion_of(engine).is_fixed
-        save_model(Path(path).expanduser(), champion_of(engine), saved if whole else None)
+        given, snapshot = self.settings.settings, engine.snapshot()
+        saved = SavedSensor(self.name, given, file, snapshot, self._pending, self._conventions)
+        save_model(as_path(path), champion_of(engine), saved)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -125,10 +134,10 @@ class SoftSensor:
     def backtest(
         self,
         table: Table,
-        start: str | date | None = None,
+        start: str | date | int | None = None,
         labs: Labs = None,
         *,
-        tolerances: Sequence[float] = (),
+        tolerances: float | Sequence[float] = (),
         ray: str | None = None,
         progress: Shown = None,
     ) -> Result:
@@ -136,6 +145,7 @@ class SoftSensor:
 
         By default it starts at the middle lab result. This sensor is left as it was.
         """
+        hits = _tolerances(tolerances)
         data = self._noted(read_first(table, self.settings, labs), progress)
         first = first_replayed(data, start, table)
         with self._work("Training and replaying", ray, progress) as (workers, report):
@@ -148,7 +158,7 @@ class SoftSensor:
             f"Backtest of {self.name}",
             describe_run("Replayed", estimates, events.decisions, data.zoned),
             estimates,
-            assess(engine, estimates, data.rows, list(entries.values()), tolerances),
+            assess(engine, estimates, data.rows, list(entries.values()), hits),
             champion_of(engine).model,
             decisions=events.decisions,
         )
@@ -162,7 +172,7 @@ class SoftSensor:
         with self._work("Training", ray, progress) as (workers, report):
             engine = with_history(data.settings, data.rows, data.labs, data.timed)
             train_first(engine, workers(), report)
-        self._keep(engine, None, data)
+        self._keep(engine, data)
         return self
 
     def train(
@@ -170,7 +180,7 @@ class SoftSensor:
         table: Table,
         labs: Labs = None,
         *,
-        tolerances: Sequence[float] = (),
+        tolerances: float | Sequence[float] = (),
         ray: str | None = None,
         progress: Shown = None,
     ) -> Result:
@@ -178,6 +188,7 @@ class SoftSensor:
 
         They are those of a first model on the last fifth of the results, with no lab updates.
         """
+        hits = _tolerances(tolerances)
         data = self._noted(read_first(table, self.settings, labs), progress)
         with self._work("Training", ray, progress) as (workers, report):
             engine, estimates, until = train_and_test(data, workers(), report)
@@ -187,10 +198,10 @@ class SoftSensor:
             f"Trained on {model.lab_results:,} lab results.\nErrors are on the last "
             f"{len(estimates):,} rows, held out from a first model, with no lab updates.",
             estimates,
-            assess(engine, estimates, data.rows, engine.lab_entries, tolerances, until),
+            assess(engine, estimates, data.rows, engine.lab_entries, hits, until),
             model,
         )
-        self._keep(engine, None, data)
+        self._keep(engine, data)
         return self._result(found, data, table)
 
     def update(
@@ -213,7 +224,8 @@ class SoftSensor:
         except BaseException:  # an interrupt too
             self._engine = Engine(before, Blend(champion.model.tuned, learned))
             raise
-        self._keep(engine, pending, data)
+        self._pending, self._conventions = pending, data.conventions
+        self.notes = list(dict.fromkeys(self.notes + data.notes))[:MOST_NOTES]
         return self._frame(events.estimates, data, table)
 
     def predict(self, table: Table, *, progress: Shown = None) -> pd.DataFrame:
@@ -226,10 +238,7 @@ class SoftSensor:
         data = read_first(table, self.settings.model_copy(update=fitted), None, need_target=False)
         self._noted(data, progress)
         if engine.timed and not data.timed:
-            raise SoftSensorError(
-                "the table has no time column, and this model needs one, as it looks back in "
-                "time. Name it with the setting `file.time`, or with --file time=COLUMN."
-            )
+            raise needs_times(table, "and this model needs one, as it looks back in time")
         gap, own = data.rows.times[0] - (engine.time or np.inf), self._conventions
         follows = own.dated and own.zoned == data.zoned and 0 < gap <= GAP * (engine.period or 0)
         scorer = frozen(champion_of(engine), engine.snapshot() if follows else None)
@@ -242,9 +251,10 @@ class SoftSensor:
         engine = self._fitted()
         if not isinstance(changes, Mapping):
             raise SoftSensorError("give each tag's change in a dict, such as {'feed': +1}")
+        changes = {str(tag): change for tag, change in changes.items()}
         for tag, change in changes.items():
             if tag not in self.inputs:
-                raise SoftSensorError(f"{tag!r} is not an input; {nearest(str(tag), self.inputs)}")
+                raise SoftSensorError(f"{tag!r} is not an input; {nearest(tag, self.inputs)}")
             if not (isinstance(change, Real) and isfinite(change)):
                 raise SoftSensorError(f"the change in {tag} should be a number, not {change!r}")
         if engine.time is None:
@@ -260,8 +270,8 @@ class SoftSensor:
             raise SoftSensorError("the sensor has no model yet; call `fit` first")
         return self._engine
 
-    def _keep(self, engine: Engine, pending: Pending | None, data: PlantData) -> None:
-        self._engine, self._pending = engine, pending
+    def _keep(self, engine: Engine, data: PlantData) -> None:
+        self._engine, self._pending = engine, None
         self._conventions, self.notes = data.conventions, data.notes
 
     def _noted(self, data: PlantData, progress: Shown) -> PlantData:
@@ -291,3 +301,10 @@ class SoftSensor:
         doubts = flattering_inputs(data)
         report = replace(report, notes=data.notes, warnings=doubts, zoned=data.zoned)
         return Result(self.name, report, lines_of(table, data))
+
+
+def _tolerances(given: float | Sequence[float]) -> list[float]:
+    values = np.ravel(given).tolist()
+    if not all(isinstance(value, Real) and 0 < float(value) < np.inf for value in values):
+        raise SoftSensorError(f"tolerances should be numbers above zero, not {given!r}")
+    return list(values)

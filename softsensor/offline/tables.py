@@ -1,10 +1,11 @@
-"""Users' tables: exports read into DataFrames, and what a `SoftSensor` is given, checked."""
+"""The tables that a `SoftSensor` is given, checked and read."""
 
+import time
+import warnings
 from dataclasses import replace
 from datetime import date
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,70 +13,26 @@ import pandas as pd
 from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import SensorFiles
-from softsensor.formats.config.validation import from_keywords
-from softsensor.formats.exports.assembly import candidates, tabulate
-from softsensor.formats.exports.lab_results import at_the_sample_point, reported_times
 from softsensor.formats.exports.plant_data import PlantData, read_labs, read_plant_data
-from softsensor.formats.exports.series import Export
-from softsensor.formats.tables.dates import as_times
-from softsensor.formats.tables.settings import TableSettings
-from softsensor.formats.tables.source import Conventions, Origin, Source
+from softsensor.formats.tables.source import Conventions, Earlier, Origin
 from softsensor.formats.times import format_time, parse_time, zone_clash
-from softsensor.formats.wording import some
-from softsensor.sensor.settings import SensorSettings
 from softsensor.sensor.state import Snapshot
 
 Table = pd.DataFrame | str | PathLike[str]
 Labs = Table | pd.Series | None
 _EARLIER = 500  # rows and lab results, beside which a sentinel in a short table stands out
-
-
-def read_export(
-    path: str | PathLike[str], *, timezone: Any = None, period: Any = None, **file: Any
-) -> pd.DataFrame:
-    """Reads a CSV, Excel or Parquet export, wide or long, as the command line does.
-
-    The table has a column of numbers for each tag, on a DatetimeIndex if the file has times. A
-    blank cell is NaN. A bad reading is `inf`, since a sensor treats the two differently. What was
-    left out, or taken for bad, is listed in the table's `attrs["notes"]`.
-
-    `timezone` is that of times which carry none, and `period` is the grid for tags that are
-    stamped one by one. Other keywords are `file` settings, such as `date_order="dmy"`.
-    """
-    settings = from_keywords(SensorSettings, {"target": "", "timezone": timezone, "period": period})
-    source = Source(Path(path).expanduser(), from_keywords(TableSettings, file), (), keywords=True)
-    export = Export(source, settings.timezone)
-    series = export.screened(export.read(candidates(export)))
-    if text := [name for name, tag in series.items() if not np.isfinite(tag.values).any()]:
-        source.note(f"left out {some(text, 50)}: no numbers")
-    series = {name: tag for name, tag in series.items() if name not in text}
-    if not series:
-        raise source.error_with_notes("has no column of numbers")
-    for tag in series.values() if export.roles.places else ():
-        tag.values[~at_the_sample_point(export, tag.rows, ~np.isnan(tag.values))] = np.nan
-    rows, _, lines = tabulate(export, series, settings.period)
-    table = pd.DataFrame(rows.values, columns=list(series))
-    if export.timed:
-        lab_times = {"sampled": export.when(export.roles.sampled)} if export.roles.sampled else {}
-        if export.roles.reported:
-            known = reported_times(export, export.rows, settings.timezone)
-            # The day's last moment, so that it is not taken for a bare day a second time.
-            last_moment = 1e-6 * bool(source.conventions.reported_by_day)
-            lab_times["reported"] = export.rows, known - last_moment
-        for name, (at, times) in lab_times.items():
-            latest = pd.Series(times).groupby(lines[at]).max().reindex(rows.times)
-            table[name] = as_times(latest.to_numpy(), export.zoned)
-        index = as_times(rows.times, export.zoned).rename("timestamp")
-        table.index = index.tz_convert(settings.timezone) if settings.timezone else index
-    table.attrs["notes"] = source.notes
-    return table
+_YEAR = 365 * 86400
+_HISTORY = "the sensor's history"
 
 
 def read_first(table: Table, files: SensorFiles, labs: Labs, need_target: bool = True) -> PlantData:
     """A table that stands on its own."""
     origin, apart = _origin(table), _lab_origin(labs, files.target)
-    # A configuration's lab file goes with its own history, not with any other export.
-    if apart is None and isinstance(origin, Path) and origin.resolve() == _real(files.history):
+    # Where the settings name a history, their lab file goes with it, and not with any other table.
+    is_history = (
+        isinstance(origin, Path) and files.history and files.history.resolve() == origin.resolve()
+    )
+    if apart is None and (is_history or not files.history):
         apart = files.labs
     return read_plant_data(origin, files.settings, files.file, apart, need_target=need_target)
 
@@ -85,52 +42,60 @@ def read_later(
 ) -> PlantData:
     """A table that continues what a sensor has seen. It may be empty, to bring only `labs`."""
     origin, apart, settings = _origin(table), _lab_origin(labs, files.target), sensor.state.settings
-    if isinstance(apart, pd.DataFrame) and apart.empty:
-        origin = origin if isinstance(origin, Path) else origin.assign(**{files.target: np.nan})
-        apart = None
+    latest = float(sensor.rows.times[-1]) if len(sensor.rows) else -np.inf
     if isinstance(origin, pd.DataFrame) and not len(origin):
-        results, zoned = [], bool(conventions.zoned)
-        if apart is not None:
-            found = read_labs(apart, settings, files.file, replace(conventions))
-            results = found.results
-            if clash := zone_clash("the sensor's history", zoned, found.path, found.zoned):
-                raise SoftSensorError(clash)
-        rows, timed = sensor.raw[:0], sensor.state.timed
-        return PlantData(settings, rows, results, timed, zoned, False, [], conventions, rows.times)
-
-    earlier = dict(zip(settings.columns, sensor.raw.values[-_EARLIER:].T, strict=True))
-    earlier[files.target] = np.array([entry.value for entry in sensor.labs[-_EARLIER:]], float)
-    data = read_plant_data(
-        origin, settings, files.file, apart, conventions=conventions, earlier=earlier
-    )
+        data = _only_labs(apart, files, sensor, conventions)
+    else:
+        values = dict(zip(settings.columns, sensor.raw.values[-_EARLIER:].T, strict=True))
+        values[files.target] = np.array([entry.value for entry in sensor.labs[-_EARLIER:]], float)
+        earlier = Earlier(latest, values)
+        data = read_plant_data(
+            origin, settings, files.file, apart, conventions=conventions, earlier=earlier
+        )
     if not len(sensor.rows):
         return data
-    latest = float(sensor.rows.times[-1])
     if conventions.dated != data.conventions.dated:
         has, had = ("no times", "times") if conventions.dated else ("times", "none")
-        raise SoftSensorError(f"the table has {has}, but the sensor's history had {had}")
+        raise SoftSensorError(f"the table has {has}, but {_HISTORY} had {had}")
     if not conventions.dated:
         return _shifted(data, latest + (settings.period or 1.0))
-    if clash := zone_clash(
-        "the sensor's history", bool(conventions.zoned), "the table", data.zoned
-    ):
+    if clash := zone_clash(_HISTORY, bool(conventions.zoned), "the table", data.zoned):
         raise SoftSensorError(clash)
-    if len(data.rows) and data.rows.times[0] <= latest:
-        first, last = (format_time(time, data.zoned) for time in (data.rows.times[0], latest))
-        raise SoftSensorError(
-            f"the table starts at {first}, but the sensor has had rows up to {last}; "
-            "give `update` only later rows, or use `predict`"
-        )
+    _check_later(data, latest)
+    if data.labs and settings.lab_delay is None and data.conventions.lab_delay is None:
+        warnings.warn("with no `lab_delay`, results are learned as soon as sampled", stacklevel=3)
     return data
 
 
-def first_replayed(data: PlantData, start: str | date | None, table: Table) -> int:
+def _only_labs(
+    labs: Origin | None, files: SensorFiles, sensor: Snapshot, conventions: Conventions
+) -> PlantData:
+    settings, found = sensor.state.settings, replace(conventions)
+    results, zoned = [], bool(found.zoned)
+    if labs is not None and (isinstance(labs, Path) or len(labs)):
+        apart = read_labs(labs, settings, files.file, found)
+        results, zoned = apart.results, apart.zoned
+    return PlantData(settings, sensor.raw[:0], results, sensor.state.timed, zoned, False, [], found)
+
+
+def _check_later(data: PlantData, latest: float) -> None:
+    """An earlier line may bring a lab result, but no reading."""
+    times = data.rows.times[~np.isnan(data.rows.values).all(axis=1)]
+    had = f"the sensor has had rows up to {format_time(latest, data.zoned)}"
+    if len(times) and times[0] <= latest:
+        raise SoftSensorError(
+            f"the table starts at {format_time(times[0], data.zoned)}, but {had}; "
+            "give `update` only later rows, or use `predict`"
+        )
+    # Every true row would then count as too old.
+    if len(data.rows) and (last := data.rows.times[-1]) > max(latest + _YEAR, time.time() + 86400):
+        raise SoftSensorError(f"{format_time(last, data.zoned)} is far in the future, and {had}")
+
+
+def first_replayed(data: PlantData, start: str | date | int | None, table: Table) -> int:
     """The row at which a backtest of this data starts. Refuses data that cannot be backtested."""
     if not data.timed:
-        raise SoftSensorError(
-            "the table has no time column, which a backtest needs. Name it with the setting "
-            "`file.time` or with --file time=COLUMN, or use `train`."
-        )
+        raise needs_times(table, "which a backtest needs, though `train` does not")
     if data.settings.lab_delay is None and not data.reported:
         raise SoftSensorError(
             "give --lab-delay (in Python, `lab_delay`), such as 2h: how long after sampling the "
@@ -138,15 +103,18 @@ def first_replayed(data: PlantData, start: str | date | None, table: Table) -> i
         )
     if start is None:
         sampled = sorted({lab.sampled for lab in data.labs if lab.value is not None})
-        time = sampled[len(sampled) // 2]
+        row = int(data.rows.times.searchsorted(sampled[len(sampled) // 2]))
+    elif isinstance(start, int | np.integer):
+        row = int(start)
     else:
         own_zone = getattr(table.index, "tz", None) if isinstance(table, pd.DataFrame) else None
-        time = parse_time(str(start), data.settings.timezone or own_zone)
-    if not 0 < (row := int(data.rows.times.searchsorted(time))) < len(data.rows):
-        first, last = (format_time(time, data.zoned) for time in data.rows.times[[0, -1]])
+        zone = data.settings.timezone or own_zone
+        row = int(data.rows.times.searchsorted(parse_time(str(start), zone)))
+    if not 0 < row < len(data.rows):
+        first, last = (format_time(end, data.zoned) for end in data.rows.times[[0, -1]])
         raise SoftSensorError(
             f"the replay must start after the first row, {first}, and by the last, {last}; "
-            "give a --start between them"
+            "give a --start between them (in Python, `start`)"
         )
     return row
 
@@ -156,22 +124,26 @@ def lines_of(table: Table, data: PlantData) -> pd.Series | None:
     return pd.Series(data.lines, table.index) if isinstance(table, pd.DataFrame) else None
 
 
+def as_path(path: object, wanted: str = "a file's path") -> Path:
+    if not isinstance(path, str | PathLike):
+        raise SoftSensorError(f"give {wanted}, not {type(path).__name__}")
+    return Path(path).expanduser()
+
+
+def needs_times(table: Table, why: str) -> SoftSensorError:
+    name = "the table" if isinstance(table, pd.DataFrame) else table
+    advice = "Name it with the setting `file.time`, or with --file time=COLUMN"
+    return SoftSensorError(f"{name} has no time column, {why}. {advice}.")
+
+
 def _origin(table: object) -> Origin:
-    if isinstance(table, str | PathLike):
-        return Path(table).expanduser()
-    if not isinstance(table, pd.DataFrame):
-        raise SoftSensorError(f"give a DataFrame or an export's path, not {type(table).__name__}")
-    return table
+    return table if isinstance(table, pd.DataFrame) else as_path(table, "a DataFrame or a path")
 
 
 def _lab_origin(labs: Labs, target: str) -> Origin | None:
     if isinstance(labs, pd.Series):
         return labs.to_frame(target)
     return None if labs is None else _origin(labs)
-
-
-def _real(path: Path | None) -> Path | None:
-    return path.resolve() if path else None
 
 
 def _shifted(data: PlantData, by: float) -> PlantData:

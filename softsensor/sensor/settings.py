@@ -117,7 +117,7 @@ class SensorSettings(Settings):
     lab_delay: Duration | None = None
     """How long the lab takes from sampling to result, such as `2h`. It is used for lab results in
     a file that does not say when they were reported."""
-    timezone: ZoneInfo | None = None
+    timezone: Annotated[ZoneInfo, BeforeValidator(str)] | None = None
     """The zone of times that carry none, such as `Europe/Berlin`."""
     exclude: tuple[Excluded, ...] = ()
     """Periods never to train on."""

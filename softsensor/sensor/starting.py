@@ -36,7 +36,7 @@ def train_first(engine: Engine, workers: Workers, progress: Progress | None = No
         raise SoftSensorError(
             f"too few lab results of {engine.settings.target!r} to train on: {usable} usable"
             f"{unusable if usable < len(entries) else ''}, and {MIN_LAB_RESULTS} are needed. "
-            "Give it a longer history or, in a backtest, a later --start."
+            "Give it a longer history or, in a backtest, a later start."
         )
     trained = retrain(request, workers, progress)
     if trained.error:

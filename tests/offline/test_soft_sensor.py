@@ -137,6 +137,7 @@ def test_predict_learns_nothing_and_agrees_with_the_command(table, result, senso
         lambda table: table.sample(frac=1, random_state=0),
         lambda table: table.iloc[:, ::-1].assign(remark="ok then", spare=1.0),
         lambda table: table.convert_dtypes(),
+        lambda table: table.astype({"silicon": "Sparse[float]"}),
         lambda table: table.astype({"oxygen": object, "silicon": str}),
     ],
 )
@@ -153,6 +154,50 @@ def test_lab_results_may_come_apart_and_after_their_rows(table, result, sensor):
     assert sensor.update(rows[:0], labs[50:51]).empty
     second = sensor.update(rows[START + 3 : 640], labs[51:54])
     assert_same(pd.concat([first, second]), result.estimates[:40])
+
+
+def test_a_correction_beside_new_rows_hides_none_of_their_results(table, sensor):
+    correction = pd.Series([0.5], table.index[588:589])
+    sensor.update(table[START:660], labs=correction)
+    learned = {entry.sampled: entry.value for entry in sensor._engine.lab_entries}
+    assert learned[table.index[588].timestamp()] == 0.5
+    assert learned[table.index[636].timestamp()] == table["silicon"].iloc[636]
+
+
+def test_a_late_result_may_come_on_a_line_of_its_own(table, result, sensor):
+    first = sensor.update(table[START : START + 3].assign(silicon=np.nan))
+    line = table[START : START + 1][["silicon", "reported"]]
+    second = sensor.update(pd.concat([line, table[START + 3 : 640]])[list(table)])
+    assert_same(pd.concat([first, second[1:]]), result.estimates[:40])
+
+
+def test_a_result_with_no_reported_time_takes_the_usual_delay_in_any_batch(table, sensor, saved):
+    later, other = table[START:640].copy(), SoftSensor.load(saved)
+    later.loc[later.index[12], "reported"] = pd.NaT
+    assert_same(
+        pd.concat([sensor.update(later[at : at + 1]) for at in range(40)]), other.update(later)
+    )
+
+
+def test_update_warns_if_it_cannot_know_when_results_came(table):
+    plain = table.drop(columns="reported")
+    with pytest.warns(UserWarning, match="no `lab_delay`"):
+        SoftSensor(**SETTINGS).fit(plain[:START]).update(plain[START:620])
+
+
+def test_a_loaded_sensor_chooses_its_inputs_afresh(table, sensor):
+    assert "oxygen" not in sensor.fit(table[:START].drop(columns="oxygen")).inputs
+
+
+def test_single_rows_pass_through_the_repeated_autumn_hour():
+    table = blast_furnace(640, start=pd.Timestamp("2025-10-23T21:00Z").timestamp()).set_index(
+        "time"
+    )
+    local = table.drop(columns="reported").tz_convert("Europe/Berlin").tz_localize(None)
+    sensor = SoftSensor(**SETTINGS, timezone="Europe/Berlin", lab_delay="1h").fit(local[:START])
+    found = pd.concat([sensor.update(local[at : at + 1]) for at in range(START, 640)])
+    assert local.index.duplicated().sum() == 12
+    assert list(found["time"]) == list(table.index[START:])
 
 
 def test_what_if_gives_the_settled_change(table, sensor):
@@ -191,6 +236,9 @@ def test_a_table_without_times_is_fitted_and_updated():
         (lambda s, t: s.fit("nowhere.csv"), "cannot be read"),
         (lambda s, t: s.backtest(t.drop(columns="reported")), "`lab_delay`"),
         (lambda s, t: s.backtest(t, "soon"), "'soon' is not a time"),
+        (lambda s, t: s.backtest(t, tolerances=[-1]), "above zero"),
+        (lambda s, t: s.save(None), "give a file's path"),
+        (lambda s, t: s.update(t[-1:].shift(freq="36500D")), "far in the future"),
         (lambda s, t: s.what_if({"coal": 1}), "did you mean 'coal_rate'"),
         (lambda s, t: s.what_if({"coal_rate": "up"}), "should be a number"),
         (lambda s, t: s.save("no/such/folder.model"), "cannot write"),
@@ -239,7 +287,30 @@ class TestReadExport:
         )
         table = read_export(path, period="1min")
         assert list(table.index.strftime("%H:%M%z")) == ["08:01", "08:02"]
-        np.testing.assert_array_equal(table, [[1, 2], [np.inf, np.nan]])
+        np.testing.assert_array_equal(table[["A", "B"]], [[1, 2], [np.inf, np.nan]])
+        assert list(table["sampled"].dt.strftime("%M:%S")) == ["00:50", "01:20"]
+
+    @pytest.mark.parametrize("shape", ["wide", "long"])
+    def test_lab_statuses_and_sampling_times_act_as_in_the_file(self, tmp_path, shape):
+        table = blast_furnace(560).drop(columns="reported")
+        table["status"] = table["silicon"].notna().map({True: "Approved", False: None})
+        table.loc[516, ["silicon", "status"]] = 0.55, "Rejected"
+        if shape == "long":
+            table = table.melt(["time", "status"], var_name="tag").dropna(subset="value")
+            table.loc[table["tag"] != "silicon", "status"] = "Good"
+            table["time"] -= pd.to_timedelta(pd.factorize(table["tag"])[0] * 7, unit="s")
+        table.to_csv(path := tmp_path / "export.csv", index=False)
+        sensor = SoftSensor("silicon", model="kelm", lab_delay="30min", period="5min")
+        direct, read = (sensor.backtest(t, 480) for t in (path, read_export(path, period="5min")))
+        np.testing.assert_allclose(
+            read.estimates["estimate"], direct.estimates["estimate"], atol=1e-6
+        )
+        assert_same(read.scores, direct.scores)
+        if shape == "long":
+            first, last = table["time"].quantile([0.9, 1.0]).dt.floor("5min")
+            sensor.fit(table[table["time"] <= first])
+            later = table[(table["time"] > first) & (table["time"] <= last)]
+            assert sensor.update(later[later["tag"] != "oxygen"])["estimate"].notna().all()
 
     def test_an_ambiguous_one_names_the_keyword_that_decides(self, tmp_path):
         (path := tmp_path / "dates.csv").write_text(

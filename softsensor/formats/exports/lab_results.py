@@ -40,7 +40,7 @@ def lab_results(
 ) -> tuple[list[LabResult], bool]:
     """The results in the order they became known, and whether the file says when that was."""
     here = ~np.isnan(tag.values)
-    word = _statuses(export, tag, here)
+    word = lab_statuses(export, tag, here)
     here = (here | (word == Word.WITHDRAWAL)) & (word != Word.NOTHING)
     here &= at_the_sample_point(export, tag.rows, here)
     rows, sampled, values = tag.rows[here], tag.times[here], tag.values[here]
@@ -70,7 +70,7 @@ def lab_results(
     return list(map(LabResult, *fields)), reported
 
 
-def _statuses(export: Export, tag: Series, filled: Bools) -> Ints:
+def lab_statuses(export: Export, tag: Series, filled: Bools) -> Ints:
     """What each row's status makes of it."""
     column = export.roles.qualities.get(tag.column, export.roles.status)
     in_rows = export.roles.tag is None and not export.only_labs
@@ -147,24 +147,28 @@ def _known(
     export: Export, rows: Ints, sampled: Floats, settings: SensorSettings
 ) -> tuple[Floats, bool]:
     """When each result was reported, or else its sampling time plus the lab's delay."""
-    delay = settings.lab_delay
-    if not export.roles.reported or not export.timed:
-        return sampled + (delay or 0.0), False
-    reported = reported_times(export, rows, settings.timezone)
-    told = reported >= sampled
-    if not told.any():
-        export.source.note("its reported times are all blank, or before the sampling times")
-        return sampled + (delay or 0.0), False
-    export.source.note(
-        f"took reported times from {export.columns.names[export.roles.reported[0]]!r}"
+    source, told = export.source, np.zeros(len(rows), bool)
+    reported = sampled
+    if export.roles.reported and export.timed:
+        reported = reported_times(export, rows, settings.timezone)
+        told = reported >= sampled
+        if told.any():
+            source.note(
+                f"took reported times from {export.columns.names[export.roles.reported[0]]!r}"
+            )
+        elif len(rows):
+            source.note("its reported times are all blank, or before the sampling times")
+    if told.any() and source.conventions.lab_delay is None:
+        source.conventions.lab_delay = float(np.median((reported - sampled)[told]))
+    delay = (
+        (source.conventions.lab_delay or 0.0) if settings.lab_delay is None else settings.lab_delay
     )
-    if not told.all():
-        delay = float(np.median((reported - sampled)[told])) if delay is None else delay
-        export.source.note(
+    if told.any() and not told.all():
+        source.note(
             f"took {count((~told).sum(), 'lab result')} with no reported time, or one before the "
             f"sample, as {format_duration(delay)} late"
         )
-    return np.where(told, reported, sampled + (delay or 0.0)), True
+    return np.where(told, reported, sampled + delay), bool(told.any())
 
 
 def reported_times(export: Export, rows: Ints, zone: ZoneInfo | None) -> Floats:

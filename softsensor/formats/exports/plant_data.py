@@ -1,7 +1,6 @@
 """A plant's tables, read into a sensor's rows and lab results."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from softsensor.formats.exports.series import Export
 from softsensor.formats.tables.columns import matching
 from softsensor.formats.tables.readers import INDEX
 from softsensor.formats.tables.settings import SHARED, FileSettings, TableSettings
-from softsensor.formats.tables.source import Conventions, Origin, Source
+from softsensor.formats.tables.source import Conventions, Earlier, Origin, Source
 from softsensor.formats.times import format_time, zone_clash
 from softsensor.formats.wording import count
 from softsensor.sensor.records import LabResult
@@ -56,18 +55,20 @@ def read_plant_data(
     *,
     need_target: bool = True,
     conventions: Conventions | None = None,
-    earlier: Mapping[str, Floats] | None = None,
+    earlier: Earlier | None = None,
 ) -> PlantData:
     """An export, and the lab results in it or in `labs`. Without `need_target`, only its rows.
 
-    A table that continues others comes with their `conventions` and some `earlier` values of each
-    tag. It may then be short, and need hold no lab result.
+    A table that continues others comes with their `conventions`, and with what came `earlier`.
+    It may then be short, and need hold no lab result.
     """
     wanted, first = (*settings.columns, settings.target), conventions is None
     found = replace(conventions or Conventions())
-    source = Source(origin, _settings_for(origin, file), wanted, "", found, earlier or {})
+    source = Source(origin, _settings_for(origin, file), wanted, "", found, earlier)
     export = Export(source, settings.timezone)
-    in_table = need_target and labs is None and (first or matching(settings.target, export.names))
+    found.labs_apart = labs is not None if first else found.labs_apart
+    elsewhere = labs is not None and found.labs_apart
+    in_table = need_target and not elsewhere and (first or matching(settings.target, export.names))
     target = settings.target if in_table else None
     names = [*([] if settings.inputs else candidates(export)), *settings.columns]
     if not names:
@@ -82,11 +83,15 @@ def read_plant_data(
     results, reported, lab_path = list[LabResult](), False, source.path
     if target:
         results, reported = lab_results(export, series.pop(target), settings, timed)
-    elif need_target and labs is not None:
+    if need_target and labs is not None and not (isinstance(labs, pd.DataFrame) and labs.empty):
         apart = read_labs(labs, settings, file, found)
         _check_joinable(export, apart)
-        results, reported, lab_path = apart.results, apart.reported, apart.path
+        results, reported, lab_path = results + apart.results, apart.reported, apart.path
         source.notes += apart.notes
+        if elsewhere and matching(settings.target, export.names):
+            source.note(
+                f"left out its own {settings.target}, since the lab results are given apart"
+            )
     series = export.screened(series)
     sampled = np.unique([result.sampled for result in results])
     if not settings.inputs:

@@ -98,7 +98,7 @@ class Export:
         return series
 
     def _sentinels(self, series: dict[str, Series]) -> tuple[float, ...]:
-        earlier = self.source.earlier
+        earlier = self.source.earlier.values if self.source.earlier else {}
         found = find_sentinels(
             np.append(earlier[name], tag.values) if name in earlier else tag.values
             for name, tag in series.items()
@@ -127,10 +127,11 @@ class Export:
         positions, series = {name: i for i, name in enumerate(self.names)}, {}
         for name in names:
             found = [positions[name]] if name in positions else matching(name, self.names)
-            if len(found) != 1:
+            # A table that continues others may well hold no reading of some tag.
+            if len(found) > 1 or not (found or self.source.earlier):
                 problem = f"has no tag {name!r}; {nearest(name, self.names)}"
                 raise self.source.error_with_notes(problem)
-            own = order[edges[found[0]] : edges[found[0] + 1]]
+            own = order[edges[found[0]] : edges[found[0] + 1]] if found else order[:0]
             series[name] = Series(column, self.rows[own], self.times[own], values[self.rows[own]])
         return series
 

@@ -15,6 +15,7 @@ from softsensor.models.dynamic.blend import Blend
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.model import Model
 from softsensor.sensor.replay import Pending
+from softsensor.sensor.settings import SensorSettings
 from softsensor.sensor.state import Snapshot
 
 MAX_BYTES = 2**31
@@ -26,10 +27,11 @@ class SavedSensor:
     """What a sensor needs, besides its champion, to go on where it stopped."""
 
     name: str
+    settings: SensorSettings  # as the user gave them, without the inputs that were then chosen
+    file: dict[str, Any]  # its `file` settings, as in a configuration
     snapshot: Snapshot
     pending: Pending | None
     conventions: Conventions
-    file: dict[str, Any]  # its `file` settings, as in a configuration
 
 
 @dataclass(frozen=True)

@@ -83,10 +83,12 @@ records:
   Readings: table:array
   # A model file.
   ModelFile: model:Model probe:Rows expected:array sensor:SavedSensor?
-  SavedSensor: name:str snapshot:Snapshot pending:Pending? conventions:Conventions file:Any{}
+  SavedSensor: name:str settings:SensorSettings file:Any{} snapshot:Snapshot pending:Pending?
+    conventions:Conventions
   Pending: ready:float trained:Retrained
   Retrained: model:Model? error:str?
   Conventions: dated:bool? zoned:bool? sentinels:float[] lab_lines:bool? reported_by_day:bool?
+    lab_delay:float? labs_apart:bool?
   Decision: time:float outcome:Outcome trigger:str reason:str champion:int model:int?
     window:float[]? lab_results:int settings:str{}? seed:int? compared:int champion_rmse:float?
     challenger_rmse:float?

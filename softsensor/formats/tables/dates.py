@@ -247,6 +247,8 @@ def _localise(local: Floats, zone: ZoneInfo, tags: Ints, source: Source, lines: 
     for night in np.unique(nights):
         rows = repeated[nights == night]
         later = _second_pass(local[rows], tags[rows])
+        if later is None and source.earlier and source.file.repeated_hour is None:
+            later = np.array(first[rows].min() <= source.earlier.until)
         if later is None and source.file.repeated_hour is None:
             raise source.error(
                 f"{index[rows[0]]} came twice in {zone}, and the rows don't show which is meant; "

@@ -161,6 +161,7 @@ def _read_frame(frame: pd.DataFrame, source: Source) -> Table:
 
 
 def _cells(column: pd.Index | pd.Series) -> pa.Array:
+    column = pd.Series(column.to_numpy()) if isinstance(column.dtype, pd.SparseDtype) else column
     typed = column.dtype.kind in "iufM"
     cells = pa.array(column if typed else column.astype("string"), from_pandas=True)
     return pa.table({"": cells if typed else cells.cast(pa.string())})[0]  # always in chunks

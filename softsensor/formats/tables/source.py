@@ -25,6 +25,16 @@ class Conventions:
     sentinels: tuple[float, ...] = ()  # numbers that stand for a bad reading
     lab_lines: bool | None = None  # lab results stand on lines of their own, which are no rows
     reported_by_day: bool | None = None  # only the day of a lab report is given
+    lab_delay: float | None = None  # the usual time from sampling to a report
+    labs_apart: bool | None = None  # lab results have a table of their own
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What came before a table that continues others."""
+
+    until: float
+    values: Mapping[str, Floats]  # some of each tag's latest
 
 
 @dataclass
@@ -34,7 +44,7 @@ class Source:
     wanted: tuple[str, ...]  # the tags that the sensor names
     prefix: str = ""  # where its settings stand under `file`
     conventions: Conventions = field(default_factory=Conventions)
-    earlier: Mapping[str, Floats] = field(default_factory=dict)  # values before its own, by tag
+    earlier: Earlier | None = None
     keywords: bool = False  # its settings were given as a function's keywords
     notes: list[str] = field(default_factory=list)
 

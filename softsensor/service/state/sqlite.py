@@ -69,7 +69,8 @@ class Tables:
         self._db.execute(
             "DELETE FROM parts WHERE kind = ?1 AND number IN (SELECT number FROM ("
             " SELECT number, until, sum(length(data)) OVER (ORDER BY number DESC) - length(data)"
-            " AS later FROM parts WHERE kind = ?1) WHERE (later > ?2 AND until < ?3) OR later > ?4)",
+            " AS later FROM parts WHERE kind = ?1)"
+            " WHERE (later > ?2 AND until < ?3) OR later > ?4)",
             (kind, least, before, most),
         )
 

@@ -3,19 +3,19 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from math import inf
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import SensorConfig
 from softsensor.formats.exports.plant_data import PlantData, read_plant_data
 from softsensor.search.workers import InProcess, Progress
-from softsensor.sensor.engine import Engine
 from softsensor.sensor.alignment.merger import MergerState
-from softsensor.sensor.starting import train_first, with_history
+from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
 from softsensor.sensor.reconfigure import reconfigure
+from softsensor.sensor.starting import train_first, with_history
 from softsensor.sensor.state import Snapshot
-from dataclasses import replace
 from softsensor.service.state.store import Checkpoint, Store, StreamState
 
 ProgressBar = Callable[[str], AbstractContextManager[Progress]]

@@ -59,7 +59,9 @@ class Checkpoint:
 class Store:
     """It remembers the snapshot that it last loaded or saved, and writes only what differs."""
 
-    def __init__(self, database: Database, published_bytes: tuple[int, int] = PUBLISHED_BYTES) -> None:
+    def __init__(
+        self, database: Database, published_bytes: tuple[int, int] = PUBLISHED_BYTES
+    ) -> None:
         self.name, self.database, self._published_bytes = database.name, database, published_bytes
         self._last: Snapshot | None = None
 
@@ -179,7 +181,9 @@ def _key(entry: LabEntry) -> int:
 def _difference(old: Sequence[T], new: Sequence[T]) -> tuple[list[T], list[T]]:
     """What has gone, and what has come. A record that changes is a new object."""
     before, after = set(map(id, old)), set(map(id, new))
-    return [one for one in old if id(one) not in after], [one for one in new if id(one) not in before]
+    return [one for one in old if id(one) not in after], [
+        one for one in new if id(one) not in before
+    ]
 
 
 def _save_rows(tables: Tables, kind: str, new: Table, old: Table | None) -> None:
