@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from softsensor.cluster.session import NICENESS, attach
-from softsensor.errors import SoftSensorError, describe
+from softsensor.errors import describe
 
 
 class Answer(NamedTuple):
@@ -45,8 +45,8 @@ class RetrainerActor:
 
         try:
             return Answer(pack(retrain(unpack(request, RetrainRequest), self._pool)))
-        except SoftSensorError as error:
-            return Answer(pack(Retrained(error=f"the request {error}")))
+        except Exception as error:  # Ray itself is well, so this must not look like an outage
+            return Answer(pack(Retrained(error=describe(error))))
 
 
 def _load(module: str) -> str:

@@ -13,7 +13,7 @@ from softsensor.search.workers import Progress, Workers, stage
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.records import Estimates, LabState
 from softsensor.sensor.settings import MIN_LAB_RESULTS
-from softsensor.sensor.starting import frozen, train_first, with_history
+from softsensor.sensor.starting import predict_only, train_first, with_history
 
 HELD_OUT = 0.2
 FEWEST_HELD_OUT = 5
@@ -41,7 +41,7 @@ def train_and_test(data: PlantData, workers: Workers, progress: Progress | None 
     cut = _first_held_out(engine, rows)
     trial = with_history(settings, rows[:cut], data.labs, data.timed)
     train_first(trial, workers, stage(progress, 0, 0.45))
-    estimates = frozen(champion_of(trial), trial.snapshot()).score(rows[cut:]).estimates
+    estimates = predict_only(champion_of(trial), trial.snapshot()).score(rows[cut:]).estimates
     train_first(engine, workers, stage(progress, 0.45, 1))
     return Holdout(engine, estimates, float(rows.times[cut - 1]))
 

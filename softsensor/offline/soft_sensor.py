@@ -45,7 +45,7 @@ from softsensor.sensor.history.rows import GAP
 from softsensor.sensor.lifecycle.training import retrain
 from softsensor.sensor.records import Estimates
 from softsensor.sensor.replay import Pending, replay
-from softsensor.sensor.starting import frozen, train_first, with_history
+from softsensor.sensor.starting import predict_only, train_first, with_history
 from softsensor.sensor.status import settled_change
 from softsensor.terminal import print_notes, progress_bar
 
@@ -113,7 +113,7 @@ class SoftSensor:
         sensor = cls(settings.target, ray=ray, progress=progress, file=saved and saved.file)
         sensor.settings = sensor.settings.model_copy(update=dict(settings))
         if saved is None:
-            sensor._engine = frozen(champion)
+            sensor._engine = predict_only(champion)
         else:
             sensor.name, sensor._engine = saved.name, Engine(saved.snapshot, champion.blend)
             sensor._pending, sensor._conventions = saved.pending, saved.conventions
@@ -241,7 +241,7 @@ class SoftSensor:
             raise needs_times(table, "and this model needs one, as it looks back in time")
         gap, own = data.rows.times[0] - (engine.time or np.inf), self._conventions
         follows = own.dated and own.zoned == data.zoned and 0 < gap <= GAP * (engine.period or 0)
-        scorer = frozen(champion_of(engine), engine.snapshot() if follows else None)
+        scorer = predict_only(champion_of(engine), engine.snapshot() if follows else None)
         with self._work("Estimating", None, progress) as (workers, report):
             events, _ = replay(scorer, data.rows, lambda r: retrain(r, workers()), report)
         return self._frame(events.estimates, data, table)

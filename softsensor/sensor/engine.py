@@ -1,12 +1,11 @@
 """One soft sensor: rows and lab results in, events out. It does no I/O, and has no clock."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import inf
 
 import numpy as np
 
-from softsensor.arrays import Rows
+from softsensor.arrays import Rows, typical_gap
 from softsensor.errors import SoftSensorError
 from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import TrainingData
@@ -74,9 +73,8 @@ class Engine:
 
     @property
     def period(self) -> float | None:
-        """The usual spacing of its rows, once there are two of them."""
-        rows = self._rows
-        return rows.period if rows.state.period or len(rows.raw) > 1 else None
+        """The usual spacing of its rows, or until that is settled, of the latest ones."""
+        return self._rows.state.period or typical_gap(self._rows.raw.times[-100:])
 
     @property
     def champion(self) -> Champion | None:
@@ -320,8 +318,8 @@ class Engine:
             trigger = schedule.give_up(self.time or 0.0, self._rows.state.period or 1.0)
             failed = Verdict(Outcome.FAILED, trained.error or "no model came back")
             return Events(decisions=[registry.decide(failed, trigger)])
-        manual = self.settings.retrain.approval == "manual"
-        decision = registry.challenge(trained, schedule.finish(), manual)
+        needs_approval = self.settings.retrain.approval == "manual"
+        decision = registry.challenge(trained, schedule.finish(), needs_approval)
         if not registry.state.frozen:
             self._inputs.adopt(model.profile)
         if decision.outcome is Outcome.PROMOTED:
@@ -330,21 +328,21 @@ class Engine:
                 self._monitor.recalibrate(model.trial.errors, self.time)
             schedule.change_answered()
         events = self._decided(decision)
-        if first and self.champion:
-            events += self._learn(self._clear_suspects(self.champion))
+        if first:
+            cleared = self._ledger.clear_suspects(
+                self._window.start, self._explains, self._rows.now
+            )
+            events += self._learn(cleared)
         return events
 
-    def _clear_suspects(self, champion: Champion) -> list[LabChange]:
-        """Accept the outliers of the history that the first model finds the inputs to explain."""
+    def _explains(self, sampled: float, value: float) -> bool:
+        """Whether the champion finds that the inputs account for an outlier in the history."""
+        assert self.champion is not None
+        (estimate,) = self.champion.estimate(np.array([sampled]), self._rows.cleaned)
         low, high = self.settings.range or (-inf, inf)
-        surprise, changes = self._monitor.review.outliers.surprise, []
-        for entry in list(self._ledger.before(inf, LabState.SUSPECT)):
-            if entry.value is not None and entry.sampled >= self._window.start:
-                (estimate,) = champion.estimate(np.array([entry.sampled]), self._rows.cleaned)
-                if abs(estimate - entry.value) <= surprise and low <= entry.value <= high:
-                    cleared = replace(entry, state=LabState.ACCEPTED, used_from=self._rows.now)
-                    changes.append(self._ledger.put(cleared))
-        return changes
+        return (
+            low <= value <= high and abs(estimate - value) <= self._monitor.review.outliers.surprise
+        )
 
     def _decided(self, decision: Decision) -> Events:
         self._review()

@@ -44,7 +44,7 @@ def train_first(engine: Engine, workers: Workers, progress: Progress | None = No
     return engine.deliver(trained).decisions[0]
 
 
-def frozen(champion: Champion, past: Snapshot | None = None) -> Engine:
+def predict_only(champion: Champion, past: Snapshot | None = None) -> Engine:
     """A sensor that scores with a champion as it is, and has no lab results of its own.
 
     It takes rows of any time, unless it is to go on from the rows of `past`.

@@ -79,10 +79,9 @@ class Pipeline:
         self.merger = Merger(stream.merger, stream.grid, config.lateness)
         self.merger.expect_rows_every(engine.period)
         self.failure: str | None = None
-        self.readings: set[str] = set()
-        """Its partitions that may hold readings."""
-        self.labs: set[str] = set()
-        """Those that hold only lab results."""
+        self.reading_partitions: set[str] = set()
+        self.lab_partitions: set[str] = set()
+        """Those that hold only lab results, and no readings."""
         self.scored_at, self.learned_at = -inf, -inf
         self.reached = -inf
         """How far in event time its rows could go when it last scored."""
@@ -107,9 +106,14 @@ class Pipeline:
     def connect(self, source: str, end: int | None) -> None:
         """A partition of one of its topics has been found, which ends at this offset."""
         holds_readings = partition_of(source).topic in self.config.topics.readings
-        (self.readings if holds_readings else self.labs).add(source)
+        (self.reading_partitions if holds_readings else self.lab_partitions).add(source)
         if end is not None and self.offset(source) > end:
             self.moved(source, self.offset(source), 0)  # the topic was made anew
+
+    def disconnect(self) -> None:
+        """Forget its partitions. The next consumer finds those that are still there."""
+        self.reading_partitions.clear()
+        self.lab_partitions.clear()
 
     def moved(self, source: str, expected: int | None, found: int) -> None:
         """A partition is being read from `found`, the first offset that the broker still has."""
@@ -140,7 +144,7 @@ class Pipeline:
         return save, offsets
 
     def _offsets(self, positions: Mapping[str, int]) -> dict[str, int]:
-        read = (self.readings | self.labs) & positions.keys()
+        read = (self.reading_partitions | self.lab_partitions) & positions.keys()
         return self._stream.offsets | {s: max(positions[s], self.offset(s)) for s in read}
 
     # Messages in
@@ -214,7 +218,7 @@ class Pipeline:
 
     def awaits_labs(self, consumer: Consumer) -> bool:
         """A lab result that is still unread may belong before any of the readings."""
-        unread = [source for source in self.labs if source not in consumer.ended]
+        unread = [source for source in self.lab_partitions if source not in consumer.ended]
         if stuck := list(filter(consumer.is_stuck, unread)):
             self._warnings.warn(
                 "labs", f"{self.name}: going on without lab results from {stuck[0]}"
@@ -235,7 +239,9 @@ class Pipeline:
         """
         if self.awaits_labs(consumer):
             return None
-        release = self.merger.release(self.readings, consumer.ended, now, passed, self._portion)
+        release = self.merger.release(
+            self.reading_partitions, consumer.ended, now, passed, self._portion
+        )
         engine, rows, self.reached, began = (
             self.engine,
             release.rows,
@@ -263,12 +269,12 @@ class Pipeline:
         return release
 
     @_contained
-    def listen(self, ended: Mapping[str, float], now: float) -> None:
+    def announce_silence(self, ended: Mapping[str, float], now: float) -> None:
         """Say so, and keep saying so, while no readings come."""
-        if not self.readings <= ended.keys():
+        if not self.reading_partitions <= ended.keys():
             return
         self._listening, patience = min(self._listening, now), self.patience
-        until = min((ended[source] for source in self.readings), default=now)
+        until = min((ended[source] for source in self.reading_partitions), default=now)
         if until - max(self.merger.heard, self._listening) < patience or self.merger.size:
             self._silent = False
         elif until >= self._next_notice:
@@ -290,6 +296,18 @@ class Pipeline:
     # Retrainings, commands and health
 
     @_contained
+    def is_due(self) -> bool:
+        return self.engine.due
+
+    @_contained
+    def cannot_wait(self, retrainer_up: bool) -> bool:
+        """With no model at all, a backlog would be gone before Ray had answered, if it ever did."""
+        if self.engine.champion:
+            return False
+        behind = time.time() - (self.engine.time or 0.0) > self.patience
+        return behind or not retrainer_up or self.engine.status().retrain_failed
+
+    @_contained
     def request_retraining(self) -> RetrainRequest | None:
         return self._keep(self.engine.request_retraining()).request
 
@@ -303,6 +321,15 @@ class Pipeline:
         else:
             level = logging.INFO if trained.model else logging.WARNING
             log.log(level, "%s: retraining. %s", self.name, decision)
+
+    @property
+    def cache_bytes(self) -> int:
+        return self.engine.champion.blend.cache_bytes if self.engine.champion else 0
+
+    def drop_cache(self) -> None:
+        """Free the champion's factorisations. Its next lab result rebuilds them."""
+        if self.engine.champion:
+            self.engine.champion.blend.release()
 
     @_contained
     def obey(self, command: Command) -> Answer:
@@ -319,7 +346,9 @@ class Pipeline:
         return SensorHealth(
             status=self.engine.status(),
             rejected={reason.value: self._stream.rejected.get(reason, 0) for reason in Rejection},
-            lag=sum(map(consumer.lag, self.readings | self.labs)) if consumer.up else None,
+            lag=sum(map(consumer.lag, self.reading_partitions | self.lab_partitions))
+            if consumer.up
+            else None,
             silent=self._silent,
             gaps=self._stream.gaps,
             retraining=retraining,

@@ -21,8 +21,8 @@ class RetrainingQueue:
 
     def advance(self, pipeline: Pipeline) -> None:
         """Queue this sensor if it is due, start what has room, and deliver what is done."""
-        if pipeline.failure is None and pipeline.engine.due:
-            if not self._cannot_wait(pipeline):
+        if pipeline.is_due():
+            if not pipeline.cannot_wait(self._retrainer.up):
                 self._waiting.setdefault(pipeline.name, pipeline)
             elif request := pipeline.request_retraining():
                 began, trained = time.monotonic(), retrain(request, InProcess())
@@ -39,14 +39,6 @@ class RetrainingQueue:
         self._waiting.pop(name, None)
         if self.running.pop(name, None):
             self._retrainer.cancel(name)
-
-    def _cannot_wait(self, pipeline: Pipeline) -> bool:
-        """With no model at all, a backlog would be gone before Ray had answered, if it ever did."""
-        engine = pipeline.engine
-        if engine.champion:
-            return False
-        behind = time.time() - (engine.time or 0.0) > pipeline.patience
-        return behind or not self._retrainer.up or engine.status().retrain_failed
 
     def _deliver(self, pipeline: Pipeline, finished: Finished) -> None:
         self.seconds[pipeline.name] = finished.seconds

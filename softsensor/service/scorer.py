@@ -4,10 +4,12 @@ import gc
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 
 from softsensor.cluster.retrainer import RayRetrainer, Retrainer
 from softsensor.errors import SoftSensorError
@@ -65,18 +67,23 @@ class Service:
         self._healths: dict[str, SensorHealth] = {}
         self._reading = ExitStack()  # the consumer and the checkpointer, of the present sensors
         self._round: Iterator[Pipeline] = iter(())
-        self._next_round = self._published = 0.0
+        self._next_round = self._next_attempt = self._published = 0.0
         self._hurried = False  # rows are ready that the last step had no time for
-        self.assign(sensors)
+        self.assign(sensors or list(config.sensors))
 
     @property
     def port(self) -> int:
         """The metrics' port, once it runs."""
         return self._metrics.port
 
-    def assign(self, sensors: Sequence[str] | None) -> None:
-        """Score these sensors from now on. Any thread may call it, also while the service runs."""
-        self._assigned = dict.fromkeys(map(self._config.choose, sensors or self._config.sensors))
+    def assign(self, sensors: Sequence[str]) -> None:
+        """Score these sensors from now on. Any thread may call it, also while the service runs.
+
+        If that cannot be done yet, the present ones are still scored, and it is tried again.
+        """
+        if not sensors:
+            raise SoftSensorError("a scorer needs at least one sensor")
+        self._assigned = list(dict.fromkeys(map(self._config.choose, sensors)))
 
     def run(self, stop: threading.Event) -> None:
         """Score until `stop` is set, then store everything and return."""
@@ -85,18 +92,13 @@ class Service:
             log.info("Scoring; metrics are on port %d", self.port)
             with one_blas_thread(), _little_collection():
                 while not stop.is_set():
-                    names = list(self._assigned)
-                    # Sensors come and go only once all is stored, so the topics can be read anew.
-                    if names != list(self.pipelines) and self._checkpointer.drain(
-                        self._limits.drain
-                    ):
-                        self._take_on(names, stop)
+                    self._reassign(stop)
                     self._step()
             if not self._checkpointer.drain(self._limits.drain):
                 log.warning("Kafka did not take the last estimates; the next start repeats them")
 
     def _open(self, stack: ExitStack, stop: threading.Event) -> None:
-        config, names = self._config, list(self._assigned)
+        config, names = self._config, self._assigned
         stack.callback(self._hold_locks, [])
         self._hold_locks(names)
         self._metrics = stack.enter_context(closing(Metrics(config.metrics)))
@@ -106,7 +108,7 @@ class Service:
         )
         self._retrainer = stack.enter_context(closing(self._parts.retrainer(config.ray)))
         self._queue = RetrainingQueue(self._retrainer, lambda done: self._checkpointer.soon(done))
-        stack.enter_context(self._reading)
+        stack.callback(lambda: self._reading.close())
         self._take_on(names, stop)
 
     def _hold_locks(self, names: list[str]) -> None:
@@ -122,27 +124,48 @@ class Service:
                 )
             self._stores[name] = store
 
+    def _reassign(self, stop: threading.Event) -> None:
+        names = self._assigned
+        if names == list(self.pipelines) or time.monotonic() < self._next_attempt:
+            return
+        # All must be stored first, since a new consumer reads the topics from the stored offsets.
+        stored = self._checkpointer.drain(self._limits.drain)
+        try:
+            if stored:
+                self._take_on(names, stop)
+        except SoftSensorError as error:
+            log.warning("The scorer's sensors cannot change yet: %s", error)
+            self._hold_locks(list(self.pipelines))
+        if names != list(self.pipelines):
+            self._next_attempt = time.monotonic() + self._limits.drain
+
     def _take_on(self, names: list[str], stop: threading.Event) -> None:
-        """Let go of all other sensors, start those that are new, and read the topics of all."""
-        self._reading.close()
-        for name in self.pipelines.keys() - names:
-            self._queue.cancel(name)
-            self._healths.pop(name, None)
-        self._hold_locks(names)
+        """Start the sensors that are new, and let go of all others. If it raises, none has left."""
+        self._hold_locks([*self.pipelines, *names])
         topics = [self._config.sensors[name].topics for name in names]
         self._producer.require([own.estimates for own in topics])
         if self._throwaway:  # a plant's own topics are the plant's to create
             self._producer.require([topic for own in topics for topic in own.readings + own.labs])
-        running, self.pipelines = self.pipelines, {}
+        pipelines: list[Pipeline] = []
         for name in names:
-            self.pipelines[name] = running.get(name) or self._start(name, stop)
-            self._save_memory()
-        pipelines, enter = list(self.pipelines.values()), self._reading.enter_context
-        self._router = router = Router(pipelines, self._parts.decoder)
-        consumer = Consumer(self._kafka, router.topics, router.connect, router.moved, self._limits)
-        self._consumer = enter(closing(consumer))
-        checkpointer = Checkpointer(pipelines, consumer.positions, self._producer, self._kafka)
-        self._checkpointer = enter(closing(checkpointer))
+            pipelines.append(self.pipelines.get(name) or self._start(name, stop))
+            self._save_memory(pipelines)
+        router, kafka = Router(pipelines, self._parts.decoder), self._kafka
+        with ExitStack() as reading:
+            consumer = Consumer(kafka, router.topics, router.connect, router.moved, self._limits)
+            reading.callback(consumer.close)
+            checkpointer = Checkpointer(pipelines, consumer.positions, self._producer, kafka)
+            reading.callback(checkpointer.close)
+            self._reading.close()
+            self._reading = reading.pop_all()
+        for name, pipeline in self.pipelines.items():
+            pipeline.disconnect()
+            if name not in names:
+                self._queue.cancel(name)
+                self._healths.pop(name, None)
+        self._hold_locks(names)
+        self.pipelines = dict(zip(names, pipelines, strict=True))
+        self._router, self._consumer, self._checkpointer = router, consumer, checkpointer
         self._round, self._published = iter(()), time.monotonic()
 
     def _start(self, name: str, stop: threading.Event) -> Pipeline:
@@ -196,12 +219,14 @@ class Service:
                 seconds = time.time() - release.stamp
                 self._metrics.observe_latency(pipeline.name, seconds, len(release.rows))
             if release and release.labs:
-                self._save_memory()
+                self._save_memory(self.pipelines.values())
         ahead: set[str] = set()
         for pipeline in crowded:
             if pipeline.merger.size > room:
                 held = pipeline.awaits_labs(consumer)
-                ahead.update(s for s in pipeline.readings if held or passed[s] > pipeline.reached)
+                ahead.update(
+                    s for s in pipeline.reading_partitions if held or passed[s] > pipeline.reached
+                )
         consumer.pause(ahead)
 
     def _passed(self) -> dict[str, float]:
@@ -209,23 +234,22 @@ class Service:
 
         Judged so, the last partition is the same for all of them, and it is never paused.
         """
-        passed: dict[str, float] = {}
+        passed = defaultdict[str, float](lambda: -inf)
         for pipeline in self.pipelines.values():
-            for source in pipeline.readings:
-                front = pipeline.merger.front(source)
-                passed[source] = max(passed.get(source, front), front)
+            for source in pipeline.reading_partitions:
+                # One that is ahead of the consumer says nothing about what the others have had.
+                if pipeline.offset(source) <= self._consumer.positions.get(source, 0):
+                    passed[source] = max(passed[source], pipeline.merger.front(source))
         return passed
 
-    def _save_memory(self) -> None:
+    def _save_memory(self, pipelines: Collection[Pipeline]) -> None:
         """Drop the factorisations that are over the limit, those longest unused first."""
-        by_use = sorted(self.pipelines.values(), key=lambda each: each.learned_at)
-        blends = [each.engine.champion.blend for each in by_use if each.engine.champion]
-        held = sum(blend.cache_bytes for blend in blends)
-        for blend in blends[:-1]:
+        held = sum(each.cache_bytes for each in pipelines)
+        for pipeline in sorted(pipelines, key=lambda each: each.learned_at)[:-1]:
             if held <= self._limits.factor_bytes:
                 break
-            held -= blend.cache_bytes
-            blend.release()
+            held -= pipeline.cache_bytes
+            pipeline.drop_cache()
 
     def _look_around(self) -> None:
         """A round visits every sensor, a few milliseconds' worth at each step."""
@@ -238,9 +262,9 @@ class Service:
                 return
         if began >= self._next_round:
             self._next_round = began + self._limits.round * max(len(self.pipelines) / 50, 1)
-            self._round = self._visits()
+            self._round = self._one_round()
 
-    def _visits(self) -> Iterator[Pipeline]:
+    def _one_round(self) -> Iterator[Pipeline]:
         sound = {name for name, each in self.pipelines.items() if not each.failure}
         for name, command, reply in commands.take_requests(self._config.state, sound):
             if answer := (pipeline := self.pipelines[name]).obey(command):
@@ -249,13 +273,13 @@ class Service:
         if not sound:
             first = next(iter(self.pipelines.values()))
             raise SoftSensorError(f"every sensor has failed. {first.name}: {first.failure}")
-        self._save_memory()
+        self._save_memory(self.pipelines.values())
         self._publish()
 
     def _visit(self, pipeline: Pipeline) -> None:
         name, queue = pipeline.name, self._queue
         if not self._producer.full:
-            pipeline.listen(self._consumer.ended, time.time())
+            pipeline.announce_silence(self._consumer.ended, time.time())
         queue.advance(pipeline)
         if health := pipeline.health(
             self._consumer, name in queue.running, queue.seconds.get(name)

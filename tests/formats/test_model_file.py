@@ -6,7 +6,7 @@ import pytest
 from softsensor.errors import SoftSensorError
 from softsensor.formats.storage.codec import pack, unpack
 from softsensor.formats.storage.model_file import ModelFile, load_model, save_model
-from softsensor.sensor.starting import frozen
+from softsensor.sensor.starting import predict_only
 from tests.sensors import furnace_events, furnace_settings, trained
 
 
@@ -25,7 +25,7 @@ def saved(model, tmp_path):
 def test_a_loaded_model_gives_the_same_estimates(model, saved):
     (loaded, _), (rows, _) = load_model(saved), furnace_events(100, first=700)
     assert loaded.model.settings.model_dump() == model.model.settings.model_dump()
-    a, b = (frozen(m).score(rows).estimates for m in (model, loaded))
+    a, b = (predict_only(m).score(rows).estimates for m in (model, loaded))
     assert np.isfinite(a.lower).all()
     np.testing.assert_array_equal([a.estimate, a.lower], [b.estimate, b.lower])
 

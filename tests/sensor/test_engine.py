@@ -119,6 +119,12 @@ def test_without_history_it_collects_and_says_so():
     assert decisions[0].trigger == "first"
 
 
+def test_while_it_collects_its_period_follows_the_latest_rows():
+    sensor, times = blank(furnace_settings()), np.cumsum([10.0] * 400 + [300.0] * 200)
+    sensor.score(Rows(1.7e9 + times, np.ones((600, 8))))
+    assert sensor.period == 300
+
+
 def test_the_checks_follow_the_plant_while_it_collects():
     """The first block of fast rows shows little of what the tags go on to do."""
     rng, times = np.random.default_rng(0), 1.7e9 + np.arange(60_000.0)

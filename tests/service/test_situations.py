@@ -254,17 +254,16 @@ def test_a_zone_mistake_stops_only_its_own_sensor(site):
 
 def test_sensors_join_and_leave_a_running_scorer_and_lose_nothing(site):
     site.add().add("twin").send_labs(LIVE_LABS)
-    retrainer, turns = LocalRetrainer(), (["silicon"], ["silicon", "twin"], ["twin"], None)
+    retrainer, turns = (
+        LocalRetrainer(),
+        (["silicon"], ["silicon", "twin"], ["twin"], ["twin", "silicon"]),
+    )
     with serving(site.config, turns[0], retrainer) as running:
         for turn, names in enumerate(turns):
             running.service.assign(names)
-            until(
-                lambda names=names: (
-                    list(running.service.health.sensors) == (names or ["twin", "silicon"])
-                )
-            )
+            until(lambda names=names: list(running.service.health.sensors) == names)
             site.send_rows(part := LIVE[80 * turn : 80 * turn + 80])
-            for name in names or site.sensors:
+            for name in names:
                 running.reaches(part.times[-1], name)
             if names == ["twin"]:
                 assert [name for name, _ in retrainer.jobs] == ["twin"]
@@ -273,3 +272,32 @@ def test_sensors_join_and_leave_a_running_scorer_and_lose_nothing(site):
                 other.release()
     for name in site.sensors:
         assert_same(site.published(name), expected(LIVE[:320], LIVE_LABS))
+
+
+def test_a_sensor_that_cannot_join_yet_stops_no_other_and_joins_once_it_can(site, caplog):
+    other = store_in(site.add().add("twin").config.state, "twin").database
+    assert other.claim(0)
+    with serving(site.config, ["silicon"], claim=0.1, drain=1.0) as running:
+        running.until(bool)
+        running.service.assign(["silicon", "twin"])
+        until(lambda: "another scorer is running the sensor twin" in caplog.text)
+        site.send_rows(LIVE[:10])
+        running.reaches(LIVE.times[9])
+        other.release()
+        running.reaches(LIVE.times[9], "twin")
+        with pytest.raises(SoftSensorError, match="at least one"):
+            running.service.assign([])
+
+
+def test_a_sensor_that_catches_up_beside_one_that_is_ahead_gets_whole_rows(site):
+    topic, limits = (
+        new_topic(site.broker, "uneven", 2),
+        {"waiting_readings": 1000, "batch_records": 40},
+    )
+    site.send_rows(LIVE[:400], "umh", topic, lambda _, key: int(key == b"blast_temp"))
+    for name in ("silicon", "twin"):
+        with serving(
+            site.add(name, topics={"readings": topic}, format="umh").config, **limits
+        ) as running:
+            assert not running.reaches(LIVE.times[397], name).rejected["late"]
+    assert_same(site.published("twin")[:398], expected(LIVE[:398]))

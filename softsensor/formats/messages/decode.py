@@ -10,7 +10,14 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from softsensor.arrays import Floats
-from softsensor.formats.messages.payloads import Clock, Record, Rejected, Rejection, finder, load
+from softsensor.formats.messages.payloads import (
+    Record,
+    Rejected,
+    Rejection,
+    TimeReader,
+    finder,
+    load,
+)
 from softsensor.formats.messages.presets import ITSELF, KEY, MessageFormat
 from softsensor.formats.status_codes import TRUTH, UndeclaredScheme, is_good, lab_value
 from softsensor.sensor.alignment.readings import Readings
@@ -43,7 +50,7 @@ class ReadingDecoder:
     def __init__(
         self, shape: MessageFormat, tags: Sequence[str], timezone: ZoneInfo | None = None
     ) -> None:
-        self._shape, self._clock = shape, Clock(shape.time_unit, timezone)
+        self._shape, self._times = shape, TimeReader(shape.time_unit, timezone)
         self._columns = {
             prefix + tag: column for prefix in (shape.prefix, "") for column, tag in enumerate(tags)
         }
@@ -62,7 +69,7 @@ class ReadingDecoder:
 
         A bad item does not spoil the others in its message.
         """
-        self._clock.now = now
+        self._times.now = now
         refusals, read, plain = [], self._read, self._find_items is None
         for record in records:
             problem = None
@@ -172,7 +179,7 @@ class ReadingDecoder:
         for place in places:
             if (stamp := self._find_time(place)) is not None:
                 break
-        (time, zoned), good = self._clock.read(stamp, record), True
+        (time, zoned), good = self._times.read(stamp, record), True
         if self._find_status:
             for place in places:
                 if (status := self._find_status(place)) is not None:
@@ -231,13 +238,13 @@ class LabDecoder:
     """Finds the results for some targets. Other analytes are passed over."""
 
     def __init__(self, targets: Collection[str], timezone: ZoneInfo | None = None) -> None:
-        self._targets, self._clock = set(targets), Clock("s", timezone)
+        self._targets, self._times = set(targets), TimeReader("s", timezone)
 
     def decode(
         self, records: Sequence[Record], now: float
     ) -> tuple[dict[str, list[LabMessage]], list[Refusal]]:
         """The results by target, and what was wrong with any message."""
-        self._clock.now = now
+        self._times.now = now
         labs: dict[str, list[LabMessage]] = {}
         refusals = []
         for record in records:
@@ -257,9 +264,9 @@ class LabDecoder:
         return labs, refusals
 
     def _read(self, message: Json, value: Any, record: Record) -> LabMessage:
-        (sampled, zoned), known = self._clock.read(message.get("time"), record), inf
+        (sampled, zoned), known = self._times.read(message.get("time"), record), inf
         if message.get("reported") is not None:
-            known, also_zoned = self._clock.read(message["reported"], record)
+            known, also_zoned = self._times.read(message["reported"], record)
             if also_zoned != zoned:
                 raise Rejected(Rejection.TIMEZONE, "only one of its times has a zone")
         result = LabResult(round(sampled * 1e6) / 1e6, known, *_lab_value(value))

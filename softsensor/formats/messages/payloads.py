@@ -104,7 +104,7 @@ def finder(paths: tuple[str, ...]) -> Callable[[dict[str, Any]], Any]:
     return find
 
 
-class Clock:
+class TimeReader:
     """Reads the times in messages, and refuses those that cannot be true."""
 
     def __init__(self, unit: str, timezone: ZoneInfo | None) -> None:

@@ -76,9 +76,9 @@ def tune(
     changes = _changes(window, previous)
     selected, scan = select_features(window, options, changes, workers)
     report(0.25)
-    with workers.share(partial(_read, selected.sample)) as read:
+    with workers.share(partial(_fit_with_sensitivity, selected.sample)) as read:
         fitted = read([False, True])
-    plain, warped = (_open_minded(one, selected.sample) for one in fitted)
+    plain, warped = (_allowing_new_causes(one, selected.sample) for one in fitted)
     report(0.7)
     parts = _Parts(window, selected, [plain, warped], workers)
     kelm_rng, ensemble_rng = np.random.default_rng(seed).spawn(2)
@@ -127,11 +127,11 @@ def _changes(window: TrainingData, previous: Hyperparameters | None) -> Floats:
     return np.extract(changes > window.sampled.min(), changes)[-_CHANGES:]
 
 
-def _read(sample: Sample, warped: bool) -> Sensitivity:
+def _fit_with_sensitivity(sample: Sample, warped: bool) -> Sensitivity:
     return sensitivity_of(sample, fit_kernel(sample, warped=warped, rounds=(14, 10)))
 
 
-def _open_minded(sensitivity: Sensitivity, sample: Sample) -> Sensitivity:
+def _allowing_new_causes(sensitivity: Sensitivity, sample: Sample) -> Sensitivity:
     """Soon after a change, no feature is ruled out: what was irrelevant may matter now."""
     if not len(sample.changes):
         return sensitivity

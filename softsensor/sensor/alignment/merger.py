@@ -16,7 +16,7 @@ import numpy as np
 from softsensor.arrays import Floats, Rows
 from softsensor.sensor.alignment.lab_queue import LabQueue
 from softsensor.sensor.alignment.readings import Readings, assemble, grid_times
-from softsensor.sensor.alignment.time_jumps import sift
+from softsensor.sensor.alignment.time_jumps import true_stamps
 from softsensor.sensor.records import LabResult
 
 JUMP = 4
@@ -154,7 +154,7 @@ class Merger:
         part = self._state.partitions.setdefault(source, Partition(self._state.covered))
         if len(part.doubted):
             readings = Readings.join([part.doubted, readings])
-        true = sift(readings.times, part.front, self._limit, self._grid, trusted)
+        true = true_stamps(readings.times, part.front, self._limit, self._grid, trusted)
         readings, part.doubted = readings[: len(true)], Readings.join([readings[len(true) :]])
         (self._doubting.add if len(part.doubted) else self._doubting.discard)(source)
         false_times = []

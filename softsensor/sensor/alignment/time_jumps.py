@@ -13,7 +13,7 @@ LOOKAHEAD = 5000
 """A jump that this many later stamps have not contradicted stands."""
 
 
-def sift(
+def true_stamps(
     times: Floats, front: float, limit: float, grid: float | None, trusted: float = -inf
 ) -> Bools:
     """Which of one partition's stamps are true. Those still in doubt are left off the end.

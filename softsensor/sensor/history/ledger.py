@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 from math import inf, isnan, nextafter
@@ -114,6 +114,7 @@ class Ledger:
         return [*changes, self.put(entry)]
 
     def put(self, entry: LabEntry) -> LabChange:
+        """Store an entry as it is, with none of the tests that `enter` makes."""
         at, old = self._place(entry.sampled), self.find(entry.sampled)
         self.entries[at : at + (old is not None)] = [entry]
         self.counts[entry.state] += 1
@@ -142,6 +143,17 @@ class Ledger:
         entries = sorted(self.accepted(since), key=_sampled)
         odd = np.flatnonzero(outliers(np.array([entry.value for entry in entries], float)))
         return [self.put(replace(entries[at], state=LabState.SUSPECT)) for at in odd]
+
+    def clear_suspects(
+        self, since: float, explained: Callable[[float, float], bool], now: float
+    ) -> list[LabChange]:
+        """Accept each suspect result that a model explains, given its sampling time and value."""
+        return [
+            self.put(replace(entry, state=LabState.ACCEPTED, used_from=now))
+            for entry in list(self.before(inf, LabState.SUSPECT))
+            if entry.value is not None and entry.sampled >= since
+            if explained(entry.sampled, entry.value)
+        ]
 
     def prune(self, keep: int, since: float) -> None:
         """Forget all but the latest entries and those sampled since a time."""

@@ -16,6 +16,7 @@ MIN_CHANGES = 20
 MIN_FLAT_PERIODS = 10
 _RANGE_WIDTHS = 4
 _JUMP_SIGMAS = 5
+_MOVES, _HEADROOM = (0.98, 0.999), 1.5  # a jump and a spike exceed these quantiles by this factor
 _FLAT_FACTOR = 5
 _RECURRING = 3  # what a tag has done this often is taken for its habit
 _SAMPLE = 8192
@@ -154,8 +155,8 @@ def _jumps(values: Floats) -> tuple[float, float]:
     # The standard deviation of a move, were it Gaussian. One reading in twenty may be a spike.
     noise = np.quantile(np.abs(windows[:, 3] - windows[:, 0]), 0.9) / 1.645
     lasting = np.abs(_middle(windows[:, 3:]) - _middle(windows[:, :5]))
-    common, rare = np.maximum(1.5 * np.quantile(lasting, [0.98, 0.999]), _JUMP_SIGMAS * noise)
-    return (common, rare) if noise > 0 else (np.inf, np.inf)
+    jump, spike = np.maximum(_HEADROOM * np.quantile(lasting, _MOVES), _JUMP_SIGMAS * noise)
+    return (jump, spike) if noise > 0 else (np.inf, np.inf)
 
 
 def _flat(

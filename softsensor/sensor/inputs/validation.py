@@ -45,8 +45,8 @@ class Influence:
     lab_interval: float
 
     @classmethod
-    def of(cls, insights: Sequence[TagEffect], lab_interval: float) -> "Influence":
-        importance, reach = np.array([(i.importance, i.dead_time + i.span) for i in insights]).T
+    def of(cls, effects: Sequence[TagEffect], lab_interval: float) -> "Influence":
+        importance, reach = np.array([(i.importance, i.dead_time + i.span) for i in effects]).T
         return cls(importance, reach, lab_interval if np.isfinite(lab_interval) else 0.0)
 
 

@@ -18,7 +18,10 @@ SUSPICIOUS = 1.2
 
 
 class Verdict(NamedTuple):
-    """An outcome, and the comparison that it rests on if there was one."""
+    """An outcome, and the comparison that it rests on if there was one.
+
+    In a rollback, the challenger is the model that is demoted, and the champion the one restored.
+    """
 
     outcome: Outcome
     reason: str
@@ -35,13 +38,13 @@ def judge(
     trigger: str,
     *,
     frozen: bool,
-    manual: bool,
+    needs_approval: bool,
 ) -> Verdict:
     """A challenger wins if it beat the champion on lab results that it was not tuned on."""
     if champion is None:
         return Verdict(Outcome.PROMOTED, "there was no champion")
     ours, theirs = _paired_errors(challenger, champion, took_over, ledger)
-    wins = Outcome.WAITING if manual else Outcome.PROMOTED
+    wins = Outcome.WAITING if needs_approval else Outcome.PROMOTED
     if frozen:
         outcome, reason = Outcome.REJECTED, "the sensor is frozen"
     elif trigger == "settings":

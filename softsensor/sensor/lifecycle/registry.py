@@ -35,7 +35,7 @@ class RegistryState:
     latest: int = 0
     took_over: float | None = None  # when the champion did
     step: float = 0.0  # between the old and new champions' estimates, ramped away
-    previous_rmse: float | None = None  # the old champion's, while the new one is watched
+    previous_rmse: float | None = None  # the old champion's; the new one is watched while set
     checks_done: int = 0  # of that watch
     frozen: bool = False
     outcomes: dict[str, int] = field(default_factory=lambda: {o.value: 0 for o in Outcome})
@@ -90,7 +90,7 @@ class ModelRegistry:
         if not self.state.previous:
             raise SoftSensorError("there is no earlier champion; `promote` takes any kept version")
 
-    def challenge(self, trained: Retrained, trigger: str, manual: bool) -> Decision:
+    def challenge(self, trained: Retrained, trigger: str, needs_approval: bool) -> Decision:
         """Give a new model its version, judge it, and swap it in if it wins."""
         state, champion = self.state, self.champion.model if self.champion else None
         assert trained.model is not None
@@ -103,7 +103,7 @@ class ModelRegistry:
             self._ledger,
             trigger,
             frozen=state.frozen,
-            manual=manual,
+            needs_approval=needs_approval,
         )
         if verdict.outcome is Outcome.WAITING:
             state.waiting = model.version
