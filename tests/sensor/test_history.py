@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, continues, thin
+from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, thin
 
 
 def random_history(seed, count):
@@ -29,13 +29,12 @@ def test_thinning_keeps_integrals_samples_and_recent_rows(seed):
     assert thinned.faults[thinned.times.searchsorted(full.times[full.faults[:, 0] > 0]), 0].all()
 
 
-def test_a_buffer_continues_all_that_it_has_given_out():
+def test_a_buffer_leaves_what_it_has_given_out_as_it_was():
     full = random_history(0, 5000)
     buffer, given = RowBuffer(full[:10]), []
     for start in range(10, 5000, 499):
         given.append(buffer.rows)
         buffer.append(full[start : start + 499])
     np.testing.assert_array_equal(buffer.rows.values, full.values)
-    assert all(continues(buffer.rows, earlier) for earlier in given)
-    assert not continues(given[1], buffer.rows)
-    assert not continues(buffer.rows[1:], given[-1])
+    for earlier in given:
+        np.testing.assert_array_equal(earlier.values, full.values[: len(earlier)])

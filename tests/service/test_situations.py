@@ -290,14 +290,10 @@ def test_a_sensor_that_cannot_join_yet_stops_no_other_and_joins_once_it_can(site
 
 
 def test_a_sensor_that_catches_up_beside_one_that_is_ahead_gets_whole_rows(site):
-    topic, limits = (
-        new_topic(site.broker, "uneven", 2),
-        {"waiting_readings": 1000, "batch_records": 40},
-    )
-    site.send_rows(LIVE[:400], "umh", topic, lambda _, key: int(key == b"blast_temp"))
+    topic = new_topic(site.broker, "uneven", 2)
+    site.send_rows(LIVE, "umh", topic, lambda _, key: int(key == b"blast_temp"))
     for name in ("silicon", "twin"):
-        with serving(
-            site.add(name, topics={"readings": topic}, format="umh").config, **limits
-        ) as running:
-            assert not running.reaches(LIVE.times[397], name).rejected["late"]
-    assert_same(site.published("twin")[:398], expected(LIVE[:398]))
+        site.add(name, topics={"readings": topic}, format="umh")
+        with serving(site.config, waiting_readings=1000) as running:
+            assert not running.reaches(LIVE.times[-5], name).rejected["late"]
+    assert_same(site.published("twin")[:590], expected(LIVE[:590]))

@@ -59,17 +59,6 @@ def join_rows(parts: Sequence[Table]) -> Table:
     return type(parts[0])(*(np.concatenate(column) for column in columns))
 
 
-def continues(rows: Table, earlier: Table) -> bool:
-    """Whether `rows` begin with all of `earlier`."""
-
-    def leads(old: NDArray[Any], new: NDArray[Any]) -> bool:
-        # A buffer never alters a row, so one that has only grown need not be compared.
-        same_place = old.ctypes.data == new.ctypes.data
-        return old.shape == new.shape and (same_place or old.tobytes() == new.tobytes())
-
-    return all(map(leads, vars(earlier).values(), vars(rows[: len(earlier)]).values()))
-
-
 class RowBuffer(Generic[Table]):
     """Rows with room to grow. What `rows` has once given out is not changed by an append."""
 

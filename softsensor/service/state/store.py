@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from crc32c import crc32c
 
 from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
@@ -17,7 +18,8 @@ from softsensor.formats.storage import codec
 from softsensor.formats.storage.migrations import VERSION
 from softsensor.sensor.alignment.merger import MergerState
 from softsensor.sensor.events import Events
-from softsensor.sensor.history.buffer import CleanedRows, Table, continues, join_rows
+from softsensor.sensor.history.buffer import CleanedRows, Table, join_rows
+from softsensor.sensor.lifecycle.model import Model
 from softsensor.sensor.records import Decision, Estimates, LabEntry
 from softsensor.sensor.state import Snapshot
 from softsensor.service.state.sqlite import Database, Tables
@@ -56,14 +58,30 @@ class Checkpoint:
     stream: StreamState
 
 
+@dataclass(frozen=True)
+class _Stored:
+    """Enough of a stored snapshot to tell what differs in the next, without holding its rows."""
+
+    rows: tuple[int, ...] = (0,)
+    raw: tuple[int, ...] = (0,)
+    profile: object = None
+    labs: tuple[LabEntry, ...] = ()
+    models: tuple[Model, ...] = ()
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "_Stored":
+        rows, raw = _fingerprint(snapshot.rows), _fingerprint(snapshot.raw)
+        return cls(rows, raw, snapshot.profile, snapshot.labs, snapshot.models)
+
+
 class Store:
-    """It remembers the snapshot that it last loaded or saved, and writes only what differs."""
+    """It remembers what it last loaded or saved, and writes only what differs."""
 
     def __init__(
         self, database: Database, published_bytes: tuple[int, int] = PUBLISHED_BYTES
     ) -> None:
         self.name, self.database, self._published_bytes = database.name, database, published_bytes
-        self._last: Snapshot | None = None
+        self._last: _Stored | None = None
 
     def save(
         self, checkpoint: Checkpoint, events: Events | None = None, *, afresh: bool = False
@@ -75,10 +93,10 @@ class Store:
             if last is None:
                 tables.reset(VERSION, keep=() if afresh else _LOGS)
             tables.put("stream", 0, codec.pack(checkpoint.stream))
-            _save_snapshot(tables, checkpoint.snapshot, last)
+            _save_snapshot(tables, checkpoint.snapshot, last or _Stored())
             if events:
                 self._log(tables, events)
-        self._last = checkpoint.snapshot
+        self._last = _Stored.of(checkpoint.snapshot)
 
     def _log(self, tables: Tables, events: Events) -> None:
         if (sent := events.estimates) and _extend(tables, "published", sent, Estimates.join):
@@ -113,7 +131,7 @@ class Store:
             versions = [model.version for model in found.snapshot.models]
             if found.snapshot.state.registry.champion not in [0, *versions]:
                 raise ValueError("its model is missing")
-        self._last = found.snapshot
+        self._last = _Stored.of(found.snapshot)
         return found
 
     def require(self) -> Checkpoint:
@@ -155,21 +173,21 @@ def open_store(config: Config, name: str) -> Store:
     return Store(Database(config.state, name))
 
 
-def _save_snapshot(tables: Tables, new: Snapshot, old: Snapshot | None) -> None:
+def _save_snapshot(tables: Tables, new: Snapshot, old: _Stored) -> None:
     tables.put("state", 0, codec.pack(new.state))
-    _save_rows(tables, "rows", new.rows, old.rows if old else None)
-    _save_rows(tables, "raw", new.raw, old.raw if old else None)
-    if new.profile is not (old.profile if old else None):
+    _save_rows(tables, "rows", new.rows, old.rows)
+    _save_rows(tables, "raw", new.raw, old.raw)
+    if new.profile is not old.profile:
         tables.delete("profile")
         if new.profile:
             tables.put("profile", 0, codec.pack(new.profile))
-    gone, added = _difference(old.models if old else (), new.models)
+    gone, added = _difference(old.models, new.models)
     for model in gone:
         tables.delete("model", model.version, model.version)
     for model in added:
         tables.put("model", model.version, codec.pack(model))
-    if old is None or new.labs != old.labs:
-        dropped, entered = _difference(old.labs if old else (), new.labs)
+    if new.labs != old.labs:
+        dropped, entered = _difference(old.labs, new.labs)
         texts = {_key(entry): json.dumps(msgspec.to_builtins(entry)) for entry in entered}
         tables.change_labs([_key(entry) for entry in dropped], texts)
 
@@ -186,12 +204,20 @@ def _difference(old: Sequence[T], new: Sequence[T]) -> tuple[list[T], list[T]]:
     ]
 
 
-def _save_rows(tables: Tables, kind: str, new: Table, old: Table | None) -> None:
-    if old is None or not continues(new, old):
+def _fingerprint(rows: Table) -> tuple[int, ...]:
+    """How many rows there are, and a checksum of each column."""
+    return len(rows), *(
+        crc32c(np.ravel(column).view(np.uint8).data) for column in vars(rows).values()
+    )
+
+
+def _save_rows(tables: Tables, kind: str, new: Table, stored: tuple[int, ...]) -> None:
+    """Appends the new rows if the stored ones still lead, and otherwise writes all."""
+    if not (count := stored[0]) or _fingerprint(new[:count]) != stored:
         tables.delete(kind)
         tables.put(kind, 1, codec.pack(new))
-    elif len(new) > len(old):
-        _extend(tables, kind, new[len(old) :], join_rows)
+    elif len(new) > count:
+        _extend(tables, kind, new[count:], join_rows)
 
 
 def _extend(tables: Tables, kind: str, rows: Timed, join: Callable[[list[Timed]], Timed]) -> bool:
