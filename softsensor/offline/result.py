@@ -50,6 +50,11 @@ class Result:
         return tag_frame(self.report.model)
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """The tags that were used, to give to another sensor as its `inputs`."""
+        return self.report.model.settings.inputs
+
+    @property
     def verdict(self) -> str:
         """Whether the sensor beats each baseline, and any reason to doubt that."""
         return "\n".join([*self.report.assessment.verdict(), *self.report.warnings])

@@ -185,6 +185,14 @@ def test_update_warns_if_it_cannot_know_when_results_came(table):
         SoftSensor(**SETTINGS).fit(plain[:START]).update(plain[START:620])
 
 
+def test_a_backtests_inputs_make_fit_agree_on_a_tag_that_moves_only_later(table):
+    table = table[:640].assign(spare=np.maximum(np.arange(640) - START, 0) ** 0.5)
+    result = SoftSensor(**SETTINGS).backtest(table, START)
+    assert "spare" in result.inputs
+    sensor = SoftSensor(**SETTINGS, inputs=result.inputs).fit(table[:START])
+    assert_same(sensor.update(table[START:]), result.estimates)
+
+
 def test_a_loaded_sensor_chooses_its_inputs_afresh(table, sensor):
     assert "oxygen" not in sensor.fit(table[:START].drop(columns="oxygen")).inputs
 
