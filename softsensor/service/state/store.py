@@ -181,13 +181,12 @@ def _save_snapshot(tables: Tables, new: Snapshot, old: _Stored) -> None:
         tables.delete("profile")
         if new.profile:
             tables.put("profile", 0, codec.pack(new.profile))
-    gone, added = _difference(old.models, new.models)
-    for model in gone:
+    for model in _only_in(old.models, new.models):
         tables.delete("model", model.version, model.version)
-    for model in added:
+    for model in _only_in(new.models, old.models):
         tables.put("model", model.version, codec.pack(model))
     if new.labs != old.labs:
-        dropped, entered = _difference(old.labs, new.labs)
+        dropped, entered = _only_in(old.labs, new.labs), _only_in(new.labs, old.labs)
         texts = {_key(entry): json.dumps(msgspec.to_builtins(entry)) for entry in entered}
         tables.change_labs([_key(entry) for entry in dropped], texts)
 
@@ -196,19 +195,16 @@ def _key(entry: LabEntry) -> int:
     return round(entry.sampled * 1e6)
 
 
-def _difference(old: Sequence[T], new: Sequence[T]) -> tuple[list[T], list[T]]:
-    """What has gone, and what has come. A record that changes is a new object."""
-    before, after = set(map(id, old)), set(map(id, new))
-    return [one for one in old if id(one) not in after], [
-        one for one in new if id(one) not in before
-    ]
+def _only_in(these: Sequence[T], others: Sequence[T]) -> list[T]:
+    """Told apart by identity, since a record that changes is a new object."""
+    known = set(map(id, others))
+    return [one for one in these if id(one) not in known]
 
 
 def _fingerprint(rows: Table) -> tuple[int, ...]:
     """How many rows there are, and a checksum of each column."""
-    return len(rows), *(
-        crc32c(np.ravel(column).view(np.uint8).data) for column in vars(rows).values()
-    )
+    columns: list[Any] = [np.ravel(column).view(np.uint8) for column in vars(rows).values()]
+    return len(rows), *(crc32c(column.data) for column in columns)
 
 
 def _save_rows(tables: Tables, kind: str, new: Table, stored: tuple[int, ...]) -> None:
