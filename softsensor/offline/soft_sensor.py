@@ -122,7 +122,7 @@ class SoftSensor:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the sensor to a model file, whole or not at all."""
         engine, file = self._fitted(), self.settings.file.model_dump(exclude_defaults=True)
-        given, snapshot = self.settings.settings, engine.snapshot()
+        given, snapshot = self.settings.settings, replace(engine.snapshot(), examples=None)
         saved = SavedSensor(self.name, given, file, snapshot, self._pending, self._conventions)
         save_model(as_path(path), champion_of(engine), saved)
 

@@ -58,7 +58,9 @@ class Engine:
         self._window = window = TrainingWindow(
             start, ledger, rows, span, capacity.window, self.timed
         )
-        self._registry = ModelRegistry(state.registry, snapshot.models, rows, ledger, window, blend)
+        self._registry = ModelRegistry(
+            state.registry, snapshot.models, rows, ledger, window, blend, snapshot.examples
+        )
         self._schedule = state.schedule
         self._monitor = Monitor(self.settings, state.monitor)
         self._influence: Influence | None = None
@@ -103,8 +105,15 @@ class Engine:
 
     def snapshot(self) -> Snapshot:
         rows, labs, models = self._rows, tuple(self._ledger.entries), tuple(self.models.values())
+        learned = self.champion.examples if self.champion and not self.champion.is_fixed else None
         return Snapshot(
-            self._state().copy(), rows.cleaned, rows.raw, self._inputs.profile, labs, models
+            self._state().copy(),
+            rows.cleaned,
+            rows.raw,
+            self._inputs.profile,
+            labs,
+            models,
+            learned,
         )
 
     def _state(self) -> SensorState:
@@ -246,7 +255,7 @@ class Engine:
         if champion.is_fixed and news is None:
             champion.relearn(window.standing(champion.model.examples))
         elif not champion.is_fixed and (entries := window.entries()):
-            champion.relearn(window.examples(features, entries))
+            champion.relearn(window.examples(features, entries, champion.examples))
 
     def _review(self, again: bool = True) -> None:
         """Judge the champion by the ledger, and tell the other parts what follows for them."""

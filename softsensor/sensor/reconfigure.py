@@ -44,7 +44,7 @@ def reconfigure(stored: Snapshot, settings: SensorSettings) -> Snapshot:
         registry = RegistryState(latest=state.registry.latest, outcomes=state.registry.outcomes)
         state.monitor.calibration, state.monitor.review = Calibration(), None
         state.schedule.asked = None
-        return replace(snapshot, state=replace(state, registry=registry), models=())
+        return replace(snapshot, state=replace(state, registry=registry), models=(), examples=None)
     if any(getattr(settings, key) != getattr(old, key) for key in ("model", "tags", "excluded")):
         state.schedule.asked = "settings"
     return snapshot

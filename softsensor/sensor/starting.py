@@ -58,4 +58,6 @@ def predict_only(champion: Champion, past: Snapshot | None = None) -> Engine:
         registry=RegistryState(champion=model.version, latest=model.version, frozen=True),
         monitor=MonitorState(Calibration(model.trial.errors)),
     )
-    return Engine(replace(snapshot, state=state, labs=(), models=(model,)), champion.blend)
+    return Engine(
+        replace(snapshot, state=state, labs=(), models=(model,), examples=None), champion.blend
+    )

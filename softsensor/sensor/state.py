@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from softsensor.arrays import Rows
+from softsensor.models.dynamic.data import Examples
 from softsensor.sensor.history.buffer import CleanedRows
 from softsensor.sensor.history.rows import HistoryState
 from softsensor.sensor.inputs.profile import InputProfile
@@ -48,6 +49,7 @@ class Snapshot:
     profile: InputProfile | None = None
     labs: tuple[LabEntry, ...] = ()
     models: tuple[Model, ...] = ()
+    examples: Examples | None = None  # the champion's, as old rows no longer give them exactly
 
     @classmethod
     def blank(cls, settings: SensorSettings, timed: bool = True) -> "Snapshot":

@@ -61,6 +61,17 @@ def test_a_restored_sensor_goes_on_as_if_nothing_happened(new_sensor, furnace):
     assert_same(restored.score(rows[4300:4800]).estimates, sensor.score(rows[4300:4800]).estimates)
 
 
+def test_neither_a_restart_nor_a_withdrawal_takes_features_from_merged_rows(new_sensor, furnace):
+    (rows, labs), sensor = furnace, new_sensor(Capacity(history_cells=8 * 1000))
+    sensor.add_labs(labs)
+    sensor.score(rows[:4300])
+    assert sensor.snapshot().rows.merged.max() > 1
+    restored, learned = restarted(sensor.snapshot()), sensor.champion.examples
+    assert_same(restored.score(rows[4300:4400]).estimates, sensor.score(rows[4300:4400]).estimates)
+    sensor.overrule_lab(learned.sampled[0], LabState.WITHDRAWN)
+    np.testing.assert_array_equal(sensor.champion.examples.x[: len(learned) - 1], learned.x[1:])
+
+
 def test_reading_changes_nothing_and_a_snapshot_stays_as_it_was_taken(new_sensor, furnace):
     sensor, (rows, labs) = new_sensor(Capacity(history_cells=8 * 3000)), furnace
     sensor.add_labs(labs)

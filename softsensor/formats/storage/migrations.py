@@ -36,7 +36,7 @@ def migrate(tree: Tree, version: int, kind: str) -> None:
 
 
 def _snapshot_from_1(snapshot: Tree) -> None:
-    state = snapshot["state"]
+    state, snapshot["examples"] = snapshot["state"], None
     settings = state["settings"] = _settings_from_1(state["settings"])
     history = state["history"] = state.pop("memory")
     start = history.pop("window_from")

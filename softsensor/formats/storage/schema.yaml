@@ -8,7 +8,7 @@ records:
   # The state: one checkpoint, and logs of Decision and Estimates.
   Checkpoint: snapshot:Snapshot stream:StreamState
   Snapshot: state:SensorState rows:CleanedRows raw:Rows profile:InputProfile? labs:LabEntry[]
-    models:Model[]
+    models:Model[] examples:Examples?
   SensorState: settings:SensorSettings timed:bool inputs:InputState history:HistoryState
     waiting_labs:LabResult[] window_start:float registry:RegistryState schedule:Schedule
     monitor:MonitorState

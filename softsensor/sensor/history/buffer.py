@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softsensor.arrays import Bools, Codes, Floats, Rows
+from softsensor.models.dynamic.data import Examples
 
 ROWS_PER_DOUBLING = 512
 """Of age. Twice as many of the latest rows are never merged."""
@@ -51,7 +52,7 @@ class CleanedRows:
         return Rows(self.times[part], self.values[part].astype(np.float64))
 
 
-Table = TypeVar("Table", CleanedRows, Rows)
+Table = TypeVar("Table", CleanedRows, Rows, Examples)
 
 
 def join_rows(parts: Sequence[Table]) -> Table:

@@ -48,13 +48,24 @@ class TrainingWindow:
         """Its results, in the order they became known."""
         return self._ledger.accepted(self.start)
 
-    def examples(self, features: LaggedMeans, entries: Sequence[LabEntry]) -> Examples:
-        """Lab results, each joined to the features as of the row before its sample."""
+    def examples(
+        self, features: LaggedMeans, entries: Sequence[LabEntry], earlier: Examples | None = None
+    ) -> Examples:
+        """Lab results, each joined to the features as of the row before its sample.
+
+        Features are taken from `earlier` where it has them, since their rows may be merged by now.
+        """
         sampled, known, values = lab_columns(entries)
-        cleaned = self._rows.cleaned
-        row = max(int(cleaned.times.searchsorted(sampled.min(), side="right")) - 1, 0)
-        rows = cleaned.inputs(cleaned.times[row] - features.reach, sampled.max())
-        return Examples(sampled, known, features.at(rows, sampled), values)
+        x, new = np.empty((len(sampled), len(features.tag))), np.ones(len(sampled), bool)
+        if earlier is not None:
+            _, here, there = np.intersect1d(sampled, earlier.sampled, return_indices=True)
+            x[here], new[here] = earlier.x[there], False
+        if len(times := sampled[new]):
+            cleaned = self._rows.cleaned
+            row = max(int(cleaned.times.searchsorted(times.min(), side="right")) - 1, 0)
+            rows = cleaned.inputs(cleaned.times[row] - features.reach, times.max())
+            x[new] = features.at(rows, times)
+        return Examples(sampled, known, x, values)
 
     def standing(self, examples: Examples) -> Examples:
         """The examples, less any that the lab has since taken back or corrected."""

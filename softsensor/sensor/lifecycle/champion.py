@@ -21,7 +21,13 @@ class Champion:
         self.model, self.blend = model, blend
 
     @classmethod
-    def on(cls, window: TrainingWindow, model: Model, blend: Blend | None = None) -> "Champion":
+    def on(
+        cls,
+        window: TrainingWindow,
+        model: Model,
+        blend: Blend | None = None,
+        learned: Examples | None = None,
+    ) -> "Champion":
         """A model that has learned the window. It goes on from `blend`, if all in that stands."""
         if len(model.examples):
             return cls(model, Blend(model.tuned, window.standing(model.examples)))
@@ -32,7 +38,8 @@ class Champion:
             return cls(model, blend)
         if not entries:
             raise SoftSensorError("every lab result is withdrawn, so a model has none to learn")
-        return cls(model, Blend(model.tuned, window.examples(features, entries)))
+        earlier = blend.examples if blend else learned
+        return cls(model, Blend(model.tuned, window.examples(features, entries, earlier)))
 
     @property
     def examples(self) -> Examples:

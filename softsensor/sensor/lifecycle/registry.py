@@ -10,6 +10,7 @@ from softsensor.arrays import Floats
 from softsensor.errors import SoftSensorError
 from softsensor.models.comparison import rms
 from softsensor.models.dynamic.blend import Blend
+from softsensor.models.dynamic.data import Examples
 from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.history.rows import RowHistory
 from softsensor.sensor.history.window import TrainingWindow
@@ -55,12 +56,15 @@ class ModelRegistry:
         ledger: Ledger,
         window: TrainingWindow,
         blend: Blend | None = None,
+        learned: Examples | None = None,
     ) -> None:
         self.state, self._rows, self._ledger, self._window = state, rows, ledger, window
         self.models = {model.version: model for model in models}
         self.champion: Champion | None = None
         if model := self.models.get(state.champion):
-            self.champion = Champion(model, blend) if blend else Champion.on(window, model)
+            self.champion = (
+                Champion(model, blend) if blend else Champion.on(window, model, learned=learned)
+            )
 
     @property
     def took_over(self) -> float:

@@ -16,6 +16,7 @@ from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import Config
 from softsensor.formats.storage import codec
 from softsensor.formats.storage.migrations import VERSION
+from softsensor.models.dynamic.data import Examples
 from softsensor.sensor.alignment.merger import MergerState
 from softsensor.sensor.events import Events
 from softsensor.sensor.history.buffer import CleanedRows, Table, join_rows
@@ -33,7 +34,7 @@ DECISIONS = 2000
 _LOGS = ("published", "decision")  # each blob in these is migrated on its own, when it is read
 
 T = TypeVar("T")
-Timed = TypeVar("Timed", CleanedRows, Rows, Estimates)
+Blocks = TypeVar("Blocks", CleanedRows, Rows, Examples, Estimates)
 
 
 @dataclass
@@ -64,6 +65,7 @@ class _Stored:
 
     rows: tuple[int, ...] = (0,)
     raw: tuple[int, ...] = (0,)
+    examples: tuple[int, ...] = (0,)
     profile: object = None
     labs: tuple[LabEntry, ...] = ()
     models: tuple[Model, ...] = ()
@@ -71,7 +73,8 @@ class _Stored:
     @classmethod
     def of(cls, snapshot: Snapshot) -> "_Stored":
         rows, raw = _fingerprint(snapshot.rows), _fingerprint(snapshot.raw)
-        return cls(rows, raw, snapshot.profile, snapshot.labs, snapshot.models)
+        examples = _fingerprint(snapshot.examples) if snapshot.examples else (0,)
+        return cls(rows, raw, examples, snapshot.profile, snapshot.labs, snapshot.models)
 
 
 class Store:
@@ -99,7 +102,8 @@ class Store:
         self._last = _Stored.of(checkpoint.snapshot)
 
     def _log(self, tables: Tables, events: Events) -> None:
-        if (sent := events.estimates) and _extend(tables, "published", sent, Estimates.join):
+        sent = events.estimates
+        if sent and _extend(tables, "published", sent, Estimates.join, float(sent.times[-1])):
             tables.trim("published", sent.times[-1] - PUBLISHED_SECONDS, *self._published_bytes)
         for decision in events.decisions:
             number = tables.last("decision")[0] + 1
@@ -114,7 +118,7 @@ class Store:
             if not (version := tables.version):
                 return None
             codec.refuse_newer(version)
-            kinds = ("state", "stream", "rows", "raw", "profile", "model")
+            kinds = ("state", "stream", "rows", "raw", "examples", "profile", "model")
             blobs, labs = {kind: tables.fetch(kind) for kind in kinds}, tables.labs()
         with self._named(), codec.damage_explained():
             trees = {kind: [codec.read_tree(blob)[0] for blob in blobs[kind]] for kind in kinds}
@@ -126,6 +130,7 @@ class Store:
                 "profile": next(iter(trees["profile"]), None),
                 "labs": [json.loads(entry) for entry in labs],
                 "models": trees["model"],
+                "examples": _joined(trees["examples"]),
             }
             found = codec.build({"snapshot": snapshot, "stream": stream}, version, Checkpoint)
             versions = [model.version for model in found.snapshot.models]
@@ -177,6 +182,10 @@ def _save_snapshot(tables: Tables, new: Snapshot, old: _Stored) -> None:
     tables.put("state", 0, codec.pack(new.state))
     _save_rows(tables, "rows", new.rows, old.rows)
     _save_rows(tables, "raw", new.raw, old.raw)
+    if new.examples:
+        _save_rows(tables, "examples", new.examples, old.examples)
+    elif old.examples[0]:
+        tables.delete("examples")
     if new.profile is not old.profile:
         tables.delete("profile")
         if new.profile:
@@ -216,12 +225,18 @@ def _save_rows(tables: Tables, kind: str, new: Table, stored: tuple[int, ...]) -
         _extend(tables, kind, new[count:], join_rows)
 
 
-def _extend(tables: Tables, kind: str, rows: Timed, join: Callable[[list[Timed]], Timed]) -> bool:
+def _extend(
+    tables: Tables,
+    kind: str,
+    rows: Blocks,
+    join: Callable[[list[Blocks]], Blocks],
+    until: float = inf,
+) -> bool:
     """Returns whether the rows began a new block."""
     number, small = tables.last(kind, under=BLOCK_BYTES)
     if small:
         rows = join([codec.unpack(small, type(rows)), rows])
-    tables.put(kind, number + (not small), codec.pack(rows), float(rows.times[-1]))
+    tables.put(kind, number + (not small), codec.pack(rows), until)
     return not small
 
 
