@@ -16,7 +16,7 @@ class Rows:
     """Readings of all of a sensor's tags, at rising times."""
 
     times: Floats  # (n,)
-    values: Floats  # (n, tags) finite, SILENT or BAD
+    values: Floats  # (n, tags) finite, SILENT, BAD or LATE
 
     def __len__(self) -> int:
         return len(self.times)

@@ -49,7 +49,8 @@ def trained(settings, rows, labs):
 def restarted(snapshot, settings=None, **options):
     """A sensor that has been through the stored format, and is started with these settings."""
     stored = unpack(pack(snapshot), Snapshot)
-    return Engine(reconfigure(stored, settings or stored.state.settings), **options)
+    settings = settings or stored.state.settings.with_inputs(stored.state.wanted)
+    return Engine(reconfigure(stored, settings), **options)
 
 
 def train(request):

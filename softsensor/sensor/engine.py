@@ -1,6 +1,8 @@
 """One soft sensor: rows and lab results in, events out. It does no I/O, and has no clock."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 from math import inf
 
 import numpy as np
@@ -8,34 +10,43 @@ import numpy as np
 from softsensor.arrays import Rows, typical_gap
 from softsensor.errors import SoftSensorError
 from softsensor.models.dynamic.blend import Blend
-from softsensor.models.dynamic.data import TrainingData
+from softsensor.sensor.amendments import filled_in, rescaled, rewound, with_live_past
 from softsensor.sensor.events import Events
-from softsensor.sensor.history.ledger import LEARNABLE, LabChange, Ledger, additions
+from softsensor.sensor.history.ledger import LabChange, Ledger, additions
 from softsensor.sensor.history.rows import BLOCK, RowHistory, cleaned_rows
 from softsensor.sensor.history.window import TrainingWindow
-from softsensor.sensor.inputs.downtime import excluded
+from softsensor.sensor.inputs.faults import PERSISTENCE
+from softsensor.sensor.inputs.layout import positions
 from softsensor.sensor.inputs.validation import Influence, InputValidator
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.model import Model
-from softsensor.sensor.lifecycle.promotion import Verdict
+from softsensor.sensor.lifecycle.promotion import TIED, Verdict
 from softsensor.sensor.lifecycle.registry import ModelRegistry
-from softsensor.sensor.lifecycle.training import Retrained, RetrainRequest
+from softsensor.sensor.lifecycle.training import Retrained
+from softsensor.sensor.lifecycle.witness import Witness
 from softsensor.sensor.monitoring.monitor import Monitor
 from softsensor.sensor.records import (
+    LEARNABLE,
+    LEARNED,
     Decision,
     Estimates,
+    Fault,
     LabEntry,
     LabResult,
     LabState,
     Outcome,
+    Reason,
     Status,
     lab_columns,
 )
-from softsensor.sensor.settings import Capacity
+from softsensor.sensor.requests import request_for
+from softsensor.sensor.settings import MIN_LAB_RESULTS, Capacity
 from softsensor.sensor.state import SensorState, Snapshot
 from softsensor.sensor.status import status_of
 
 _USUAL = Capacity()
+_JUDGED_ROWS, _OUTGROWN = 1000, 0.05
+"""Of so many latest rows, the champion's checks may flag this share more than a challenger's."""
 
 
 class Engine:
@@ -49,22 +60,34 @@ class Engine:
     def __init__(
         self, snapshot: Snapshot, blend: Blend | None = None, capacity: Capacity = _USUAL
     ) -> None:
-        state = snapshot.state.copy()
-        self.settings, self.timed, self._capacity = state.settings, state.timed, capacity
+        self._capacity = capacity
+        self._open(snapshot, blend)
+
+    def _open(self, snapshot: Snapshot, blend: Blend | None = None) -> None:
+        self._stored = state = snapshot.state.copy()
+        self.settings, self.timed = state.settings, state.timed
         self._inputs = InputValidator(self.settings, state.inputs, snapshot.profile)
         self._rows = rows = RowHistory(self.settings, state.history, snapshot.raw, snapshot.rows)
         self._ledger = ledger = Ledger(snapshot.labs, state.waiting_labs)
-        span, start = self.settings.retrain.window, state.window_start
-        self._window = window = TrainingWindow(
-            start, ledger, rows, span, capacity.window, self.timed
-        )
+        span, most = self.settings.retrain.window, self._capacity.window
+        self._window = window = TrainingWindow(state.window, ledger, rows, span, most, self.timed)
         self._registry = ModelRegistry(
             state.registry, snapshot.models, rows, ledger, window, blend, snapshot.examples
         )
         self._schedule = state.schedule
         self._monitor = Monitor(self.settings, state.monitor)
+        self._witness = Witness(self._registry, ledger, window, rows)
         self._influence: Influence | None = None
         self._review(again=state.monitor.review is None)
+
+    def _amend(self, snapshot: Snapshot) -> Events:
+        """Go on from an amended past."""
+        before = set(map(id, self._ledger.entries))
+        snapshot.state.monitor.review = None
+        self._open(snapshot)
+        changed = [entry for entry in snapshot.labs if id(entry) not in before]
+        self._schedule.count(len(changed))
+        return Events(labs=changed)
 
     # Reading. None of this changes the sensor.
 
@@ -92,6 +115,11 @@ class Engine:
         return self._rows.cleaned.inputs()
 
     @property
+    def raw_rows(self) -> Rows:
+        """The latest rows, as they came."""
+        return self._rows.raw
+
+    @property
     def lab_entries(self) -> list[LabEntry]:
         return list(self._ledger.entries)
 
@@ -101,7 +129,9 @@ class Engine:
         return self._trigger() is not None
 
     def status(self) -> Status:
-        return status_of(self._state(), self._rows.cleaned, self._inputs.profile, self._ledger)
+        in_use = {*self._stored.wanted, *(self.champion.inputs if self.champion else ())}
+        rows, profile = self._rows.cleaned, self._inputs.profile
+        return status_of(self._state(), rows, profile, self._ledger, in_use)
 
     def snapshot(self) -> Snapshot:
         rows, labs, models = self._rows, tuple(self._ledger.entries), tuple(self.models.values())
@@ -117,17 +147,8 @@ class Engine:
         )
 
     def _state(self) -> SensorState:
-        return SensorState(
-            self.settings,
-            self.timed,
-            self._inputs.state,
-            self._rows.state,
-            tuple(self._ledger.waiting),
-            self._window.start,
-            self._registry.state,
-            self._schedule,
-            self._monitor.state,
-        )
+        waiting = tuple(self._ledger.waiting)
+        return replace(self._stored, inputs=self._inputs.state, waiting_labs=waiting)
 
     # Rows
 
@@ -143,6 +164,17 @@ class Engine:
             self._window.move()
             self._tidy()
             self._monitor.note_history(self.time)
+            self._inputs.expect_live_rows()
+
+    def fill_in(self, rows: Rows) -> Events:
+        """Take readings that came too late to be scored, so that they serve their lab results."""
+        filled = filled_in(self.snapshot(), rows)
+        return self._amend(filled) if filled else Events()
+
+    def rewind(self, time: float) -> tuple[Rows, Events]:
+        """Set the clock back, since it ran ahead. Returns the rows that are taken out."""
+        raw = self._rows.raw
+        return raw.after(time), self._amend(rewound(self.snapshot(), time))
 
     def score(self, rows: Rows, *, pause: bool = False) -> Events:
         """Estimate each row that is later than the clock, learning lab results as they fall due.
@@ -179,10 +211,12 @@ class Engine:
             raw,
             registry.ramp(times),
             screened,
+            self._influence,
             last_row,
             period,
             state.champion,
             state.frozen,
+            "lab" in (self._schedule.asked, self._schedule.running),
         )
         if self._rows.record(np.array([estimates.estimate, estimates.lower, estimates.upper]).T):
             if self._inputs.profile is None:
@@ -204,7 +238,11 @@ class Engine:
 
     def _tidy(self) -> None:
         """Keep memory bounded."""
-        start, capacity = self._window.start, self._capacity
+        # What a kept model was trained on stays, so that a change of settings can be undone.
+        most = max((model.lab_results for model in self._registry.models.values()), default=0)
+        earliest = islice(self._ledger.before(inf, *LEARNED), most)
+        start = min([self._window.start, *(entry.sampled for entry in earliest)])
+        capacity = self._capacity
         self._rows.trim_raw(self.timed)
         self._ledger.prune(capacity.ledger_entries, start if self._window.has_enough else inf)
         if self._rows.is_over(budget := capacity.history_cells // len(self.settings.inputs)):
@@ -223,29 +261,65 @@ class Engine:
         return self._learn(self._ledger.overrule(sampled, state, self._rows))
 
     def _take_labs(self, time: float) -> Events:
-        return self._learn(self._enter_labs(time)) if self._ledger.next_time <= time else Events()
+        if self._ledger.next_time > time:
+            return Events()
+        events, faults = (
+            self._learn(self._enter_labs(time)),
+            self._rows.cleaned.faults[-PERSISTENCE:],
+        )
+        learns = self.champion and not self.champion.is_fixed
+        if learns and (faults == Fault.RANGE).any() and (moved := rescaled(self.snapshot())):
+            events += self._amend(moved)
+        return events
 
     def _enter_labs(self, time: float) -> list[LabChange]:
         return self._ledger.enter_known(time, self._rows, self._monitor.review.outliers, self.timed)
 
     def _learn(self, changes: Sequence[LabChange]) -> Events:
         """Bring the champion and its record up to date with changes in the ledger."""
+        if changes and (
+            settled := self._witness.settle(self._monitor.review.performance.half_width)
+        ):
+            changes = [*changes, *self._ledger.close_run(settled.believed, self._rows.now)]
+            if settled.other_units_from is not None:
+                self._window.begin_at(settled.other_units_from)
+                self._schedule.ask("lab")
         events, news = Events(labs=[change.entry for change in changes]), additions(changes)
-        if news == [] and self._monitor.state.latest.running is False:
+        latest = self._monitor.state.latest
+        if news == [] and latest.running is False:
             return events  # an analyser may go on reporting all through a stop
-        self._schedule.count(1 if news is None else len(news))
+        unfamiliar = any(reason.startswith(Reason.UNFAMILIAR) for reason in latest.reasons)
+        self._schedule.count(1 if news is None else len(news), unfamiliar)
         self._monitor.note_labs(news or ())
         if self.champion:
             self._teach(self.champion, news)
+            events += self._disown([change.revises for change in changes if change.revises])
             if rollback := self._registry.watch():
-                events.decisions.append(rollback)
+                events += self._decided(rollback)
         self._review()
+        return events
+
+    def _disown(self, revised: list[LabEntry]) -> Events:
+        """Undo all that followed from any far results among those that no longer stand."""
+        registry, events = self._registry, Events()
+        revised = [entry for entry in revised if entry.sampled >= self._window.start]
+        if not (far := revised and self._witness.far(revised)):
+            return events
+        sampled, known, _ = lab_columns(far)
+        self._schedule.disown(sampled.min())
+        if decision := registry.disown(sampled, self._needs_approval):
+            events += self._decided(decision)
+        assert self.champion is not None
+        self._monitor.disown(known.min(), self._ledger, self.champion, self.time)
+        if decision or self.champion.model.was_trained_at(sampled):
+            self._schedule.ask("request" if decision else "lab")
         return events
 
     def _teach(self, champion: Champion, news: list[LabEntry] | None) -> None:
         """Hand the champion new results. None means that earlier ones have changed."""
-        window, features = self._window, champion.model.tuned.features
-        if news is not None and not champion.is_fixed:
+        window, features = self._window, champion.features
+        in_step = champion.examples.sampled.min() >= window.state.floor
+        if news is not None and in_step and not champion.is_fixed:
             news = [entry for entry in news if entry.sampled >= window.start]
             if not window.overflows(np.append(champion.examples.sampled, lab_columns(news)[0])):
                 if news:
@@ -264,7 +338,12 @@ class Engine:
         if again:
             self._monitor.reassess(self._ledger, self.champion, self._registry.took_over)
         performance = self._monitor.review.performance
-        self._influence = Influence.of(self.champion.model.tuned.effects, performance.lab_interval)
+        self._influence = Influence.of(
+            self.champion.model.tuned.effects,
+            self.champion.inputs,
+            self.settings.inputs,
+            performance.lab_interval,
+        )
         change = performance.changed_at
         if again and change is not None and self._schedule.since_change is None:
             self._schedule.note_change(change, 1 + len(self._ledger.latest(1000, after=change)))
@@ -275,19 +354,42 @@ class Engine:
         champion = self.champion
         if self._registry.state.frozen or not (champion or self._window.has_enough):
             return None
-        learned = len(champion.examples) if champion else 0
-        return self._schedule.trigger(self.time, self.settings.retrain.every, learned)
+        learned, every = len(champion.examples) if champion else 0, self.settings.retrain.every
+        ready = self._schedule.awaits_inputs and self._knows_wanted_inputs()
+        return self._schedule.trigger(self.time, every, learned, ready)
+
+    def _knows_wanted_inputs(self) -> bool:
+        """Whether each input that the champion lacks is arriving, and has enough of a past."""
+        assert self.champion is not None
+        added = [tag for tag in self._stored.wanted if tag not in self.champion.inputs]
+        rows, columns = self._rows.cleaned, positions(added, self.settings.inputs)
+        if (rows.faults[-1, columns] == Fault.MISSING).any():
+            return False
+        at = rows.times.searchsorted(self.champion.examples.sampled, side="right") - 1
+        known = (rows.faults[np.ix_(at, columns)] != Fault.MISSING).sum(axis=0)
+        return bool((known >= min(MIN_LAB_RESULTS, len(at))).all())
+
+    @property
+    def _needs_approval(self) -> bool:
+        return self.settings.retrain.approval == "manual"
 
     def request_retraining(self) -> Events:
-        """If one is due, its request is among the events, or else the decision to skip it."""
+        """If one is due, its request is among the events, or else the decision that settles it."""
         schedule, window, champion, changes = self._schedule, self._window, self.champion, []
         if (trigger := self._trigger()) is None:
             return Events()
         schedule.start(trigger, self.time)
+        inputs = champion.inputs if champion and schedule.awaits_inputs else self._stored.wanted
+        settings = self.settings.with_inputs(inputs)
         if champion is None:
             window.move()
             changes = self._ledger.suspect_outliers(window.start)
-        elif not window.has_enough or not (schedule.fresh or trigger == "settings"):
+        elif trigger == "settings" and (model := self._registry.last_served(settings)):
+            outcome = Outcome.WAITING if self._needs_approval else Outcome.PROMOTED
+            verdict = Verdict(outcome, "it was the champion when the settings were last like this")
+            if model.version != champion.model.version:
+                return self._decided(self._registry.carry_out(verdict, schedule.finish(), model))
+        elif not window.has_enough or not (schedule.fresh or trigger in ("settings", "lab")):
             reason = "too few lab results" if schedule.fresh else "no lab result is new"
             skipped = self._registry.decide(Verdict(Outcome.SKIPPED, reason), schedule.finish())
             return Events(decisions=[skipped])
@@ -296,48 +398,31 @@ class Engine:
         self._rows.measure_period()
         if window.move() and champion:
             self._teach(champion, None)
-        return Events(labs=[change.entry for change in changes], request=self._request())
-
-    def _request(self) -> RetrainRequest:
-        settings, rows, champion = self.settings, self._rows.cleaned, self.champion
-        sampled, known, values = lab_columns(self._window.entries())
-        number, held_out = self._schedule.next_request(len(values), first=champion is None)
-        change = self._schedule.changed_at
-        change = change if (change or -inf) > sampled.min() else None
-        # A first profile that was learned from one block must be widened to all that was collected.
-        widen = champion is not None or self._rows.state.rows_seen > BLOCK
-        assert self._inputs.profile is not None
-        return RetrainRequest(
-            settings=settings,
-            seed=int(np.random.SeedSequence([settings.seed, number]).generate_state(1)[0]),
-            window=TrainingData(
-                rows.inputs(), sampled, known, values, self._rows.period, self.timed, change
-            ),
-            held_out=held_out,
-            previous=champion.model.tuned if champion else None,
-            profile=self._inputs.profile,
-            raw=self._rows.raw if widen else None,
-            usable=rows.usable & (rows.times >= sampled.min()) & ~excluded(rows.times, settings),
-        )
+        if champion and (amended := with_live_past(self.snapshot(), inputs)):
+            self._open(amended, champion.blend)
+        entries = self._window.entries()
+        number, held_out = self._schedule.next_request(len(entries), first=champion is None)
+        request = request_for(self.snapshot(), settings, entries, number, held_out)
+        return Events(labs=[change.entry for change in changes], request=request)
 
     def deliver(self, trained: Retrained) -> Events:
         """Judge a challenger, and swap it in if it wins. A failure is tried again later."""
-        schedule, registry, first = self._schedule, self._registry, self.champion is None
+        schedule, registry, champion = self._schedule, self._registry, self.champion
         if (model := trained.model) is None:
             trigger = schedule.give_up(self.time or 0.0, self._rows.state.period or 1.0)
             failed = Verdict(Outcome.FAILED, trained.error or "no model came back")
             return Events(decisions=[registry.decide(failed, trigger)])
-        needs_approval = self.settings.retrain.approval == "manual"
-        decision = registry.challenge(trained, schedule.finish(), needs_approval)
-        if not registry.state.frozen:
-            self._inputs.adopt(model.profile)
-        if decision.outcome is Outcome.PROMOTED:
-            if first or schedule.since_change is not None:
-                # The errors so far were made by a model of another plant, or by none.
-                self._monitor.recalibrate(model.trial.errors, self.time)
-            schedule.change_answered()
+        outgrown = False
+        if champion:
+            latest = self._rows.raw[-_JUDGED_ROWS:].after(model.trial.sampled.min())
+            old, new = (
+                self._inputs.doubts(each.profile, each.settings.inputs, latest)
+                for each in (champion.model, model)
+            )
+            outgrown = old > new + _OUTGROWN
+        decision = registry.challenge(trained, schedule.finish(), self._needs_approval, outgrown)
         events = self._decided(decision)
-        if first:
+        if champion is None:
             cleared = self._ledger.clear_suspects(
                 self._window.start, self._explains, self._rows.now
             )
@@ -354,6 +439,19 @@ class Engine:
         )
 
     def _decided(self, decision: Decision) -> Events:
+        """Bring the other parts into line with a new champion, however it came to be that."""
+        registry, promoted = self._registry, decision.outcome is Outcome.PROMOTED
+        if promoted or decision.outcome is Outcome.ROLLED_BACK:
+            model = registry.models[decision.champion]
+            old = registry.models.get(registry.state.previous if promoted else decision.model or 0)
+            self._inputs.adopt(model.profile, model.settings.inputs)
+            answers = promoted and decision.reason != TIED
+            changed = self._schedule.since_change is not None or decision.trigger == "lab"
+            if (answers and changed) or old is None or old.settings.recipe != model.settings.recipe:
+                # The errors so far were made by a model of another plant, or by none.
+                self._monitor.recalibrate(model.trial.errors, self.time)
+            if answers:
+                self._schedule.change_answered()
         self._review()
         return Events(decisions=[decision])
 
@@ -370,9 +468,8 @@ class Engine:
         """Promote a kept model: by default, the one that waits for approval."""
         model = self._registry.candidate(version)
         self._window.move()
-        decision = self._registry.promote(model)
-        self._schedule.change_answered()
-        return self._decided(decision)
+        verdict = Verdict(Outcome.PROMOTED, "promoted by hand")
+        return self._decided(self._registry.carry_out(verdict, "user", model))
 
     def rollback(self) -> Events:
         self._registry.check_previous()

@@ -1,101 +1,145 @@
-"""A stored sensor, carried over to the settings that it is started with."""
+"""A stored sensor, carried over to the settings that it is started with. Nothing is deleted."""
 
 from dataclasses import replace
-from math import inf
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from softsensor.arrays import Rows
+from softsensor.errors import SoftSensorError
+from softsensor.sensor.amendments import cleaned_again, history_of, rejoined
 from softsensor.sensor.history.ledger import Ledger
-from softsensor.sensor.history.rows import RowHistory
 from softsensor.sensor.history.window import TrainingWindow
+from softsensor.sensor.inputs.layout import blank_profile, overlaid, rearranged, with_profile
 from softsensor.sensor.inputs.validation import start_inputs
-from softsensor.sensor.lifecycle.registry import RegistryState
-from softsensor.sensor.monitoring.intervals import Calibration
-from softsensor.sensor.records import LabState
-from softsensor.sensor.settings import MIN_LAB_RESULTS, Capacity, SensorSettings
-from softsensor.sensor.state import Snapshot
+from softsensor.sensor.records import LEARNED, Fault, LabState
+from softsensor.sensor.settings import MAX_TAGS, MIN_LAB_RESULTS, Capacity, SensorSettings
+from softsensor.sensor.state import Replaced, Snapshot
+
+AFRESH = "To start afresh instead, give the sensor a new name. Nothing has been changed"
 
 
 def reconfigure(stored: Snapshot, settings: SensorSettings) -> Snapshot:
-    """The sensor after a restart, less whatever the present settings make void.
+    """The sensor after a restart. Raises if the present settings cannot be carried over.
 
-    Settings that name no inputs keep those that were found in the history.
+    Settings with no inputs get those that were found in the history, or else the present ones.
     """
-    old = stored.state.settings
-    inputs = tuple(tag for tag in settings.inputs or old.inputs if tag != settings.target)
-    settings = settings.model_copy(update={"inputs": inputs})
-    state = replace(stored.state.copy(), settings=settings)
+    state, old = stored.state.copy(), stored.state.settings
+    if settings.target != old.target and (stored.labs or stored.models or state.waiting_labs):
+        raise SoftSensorError(
+            f"its models and lab results are for the target {old.target!r}, not "
+            f"{settings.target!r}; set `target` back. {AFRESH}"
+        )
     state.schedule.interrupt()
-    snapshot = replace(stored, state=state)
-    if settings.model_dump() != old.model_dump():
-        state.monitor.review = None
-    if settings.target != old.target:
-        snapshot = _without_lab_results(snapshot)
-    if settings.columns != old.columns or settings.inputs != old.inputs:
+    given = [
+        tag
+        for tag in settings.inputs or state.found_inputs or state.wanted
+        if tag != settings.target
+    ]
+    settings = settings.model_copy(update={"inputs": _recorded(stored, given, settings)})
+    wanted = tuple(tag for tag in settings.inputs if tag in given)
+    snapshot = replace(stored, state=replace(state, settings=settings, wanted=wanted))
+    if (settings.model_dump(), wanted) == (old.model_dump(), state.wanted):
+        return snapshot
+    if (settings.inputs, settings.columns) != (old.inputs, old.columns):
         snapshot = _with_other_tags(snapshot, old)
-    if (settings.retrain.window, settings.excluded) != (old.retrain.window, old.excluded):
-        snapshot = _with_other_window(snapshot, old)
-    state = snapshot.state
-    other_task = (settings.target, settings.inputs) != (old.target, old.inputs)
-    if other_task or not Ledger(snapshot.labs).accepted(state.window_start):
-        registry = RegistryState(latest=state.registry.latest, outcomes=state.registry.outcomes)
-        state.monitor.calibration, state.monitor.review = Calibration(), None
-        state.schedule.asked = None
-        return replace(snapshot, state=replace(state, registry=registry), models=(), examples=None)
-    if any(getattr(settings, key) != getattr(old, key) for key in ("model", "tags", "excluded")):
-        state.schedule.asked = "settings"
+    if snapshot.rows:
+        snapshot = _with_other_window(_with_other_checks(snapshot, old), old)
+    snapshot.state.monitor.review = None
+    if settings.with_inputs(wanted).recipe != old.with_inputs(state.wanted).recipe:
+        _ask_for_a_challenger(snapshot)
     return snapshot
 
 
-def _without_lab_results(snapshot: Snapshot) -> Snapshot:
-    state = replace(snapshot.state, waiting_labs=(), window_start=-inf)
-    rows = replace(snapshot.rows, published=snapshot.rows.published * np.nan)
-    return replace(snapshot, state=state, rows=rows, labs=())
+def _recorded(stored: Snapshot, wanted: list[str], settings: SensorSettings) -> tuple[str, ...]:
+    """A tag that has had readings goes on being recorded, so that it can be put back."""
+    old = stored.state.settings
+    needed = {*wanted, *(tag for model in stored.models for tag in model.settings.inputs)}
+    heard = (stored.rows.faults != Fault.MISSING).any(axis=0)
+    tags = [tag for tag, some in zip(old.inputs, heard, strict=True) if some or tag in needed]
+    running = [tag for tag in old.columns[len(old.inputs) :] if tag not in settings.columns]
+    if np.isfinite(stored.raw.values[:, len(old.inputs) :]).any():
+        tags += running
+    recorded = tuple(tag for tag in dict.fromkeys(tags + wanted) if tag != settings.target)
+    if len(recorded) > MAX_TAGS:
+        raise SoftSensorError(f"its old and new inputs together are over {MAX_TAGS}. {AFRESH}")
+    return recorded
 
 
 def _with_other_tags(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
-    """Keep the past of the tags that stay. The checks are learned again from the raw rows."""
-    state, settings, rows = snapshot.state, snapshot.state.settings, snapshot.rows
-    raw = _rearranged(snapshot.raw.values, old.columns, settings.columns, np.nan)
-    snapshot = replace(snapshot, raw=Rows(snapshot.raw.times, raw))
-    if settings.inputs == old.inputs:
+    state, rows, profile = snapshot.state, snapshot.rows, snapshot.profile
+    settings, tags = state.settings, state.settings.inputs
+    raw = rearranged(snapshot.raw.values, old.columns, settings.columns, np.nan)
+    values = rearranged(rows.values, old.inputs, tags, 0 if snapshot.models else np.nan)
+    faults = rearranged(rows.faults, old.inputs, tags, Fault.MISSING)
+    fresh = start_inputs(settings, state.inputs)
+    inputs = replace(overlaid(fresh, tags, state.inputs, old.inputs), off=fresh.off)
+    if profile:
+        profile = overlaid(blank_profile(len(tags)), tags, profile, old.inputs)
+    for model in snapshot.models:
+        if profile and model.version == state.registry.champion:
+            profile = with_profile(profile, tags, model.profile, model.settings.inputs)
+    return replace(
+        snapshot,
+        state=replace(state, inputs=inputs),
+        rows=replace(rows, values=values, faults=faults),
+        raw=Rows(snapshot.raw.times, raw),
+        profile=profile if snapshot.models else None,
+    )
+
+
+def _checks(settings: SensorSettings) -> tuple[object, ...]:
+    """The settings by which rows and lab results are taken or left out."""
+    ranges = {tag: own.range for tag, own in settings.tags.items() if own.range}
+    return settings.running, ranges, settings.range
+
+
+def _with_other_checks(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
+    """New checks apply to new rows. If they are changed back, the rows between are judged again."""
+    state, replaced = snapshot.state, snapshot.state.replaced
+    if _checks(state.settings) == _checks(old):
         return snapshot
-    values = _rearranged(rows.values, old.inputs, settings.inputs, np.nan)
-    faults = _rearranged(rows.faults, old.inputs, settings.inputs, 0)
-    if len(rows) and not set(settings.inputs) <= set(old.inputs):
-        # A new input needs some rows of its own before anything can be learned about it.
-        period = RowHistory(settings, state.history, snapshot.raw, rows).present_period()
-        state.schedule.not_before = float(rows.times[-1]) + MIN_LAB_RESULTS * period
-    state = replace(state, inputs=start_inputs(settings, state.inputs.off))
-    rows = replace(rows, values=values, faults=faults)
-    return replace(snapshot, state=state, rows=rows, profile=None)
-
-
-def _rearranged(
-    table: NDArray[Any], old: tuple[str, ...], new: tuple[str, ...], blank: float
-) -> NDArray[Any]:
-    """A table with a column for each old tag, as one for the new tags."""
-    columns = [old.index(tag) if tag in old else -1 for tag in new]
-    return np.pad(table, ((0, 0), (0, 1)), constant_values=blank)[:, columns]
+    if replaced and _checks(replaced.settings) == _checks(state.settings):
+        # A result that was doubted meanwhile was judged by the wrong settings too.
+        doubted = LabState.SUSPECT, LabState.PROVISIONAL
+        labs = tuple(
+            replace(entry, state=LabState.UNUSABLE)
+            if entry.state in doubted and entry.used_from > replaced.until
+            else entry
+            for entry in snapshot.labs
+        )
+        snapshot = cleaned_again(replace(snapshot, labs=labs), snapshot.raw.times > replaced.until)
+        snapshot = rejoined(snapshot, float(snapshot.rows.times[0]))
+    replaced = Replaced(old, float(snapshot.rows.times[-1]))
+    return replace(snapshot, state=replace(state, replaced=replaced))
 
 
 def _with_other_window(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
     state, settings = snapshot.state, snapshot.state.settings
-    if not len(snapshot.rows):
-        return snapshot
-    rows = RowHistory(settings, state.history, snapshot.raw, snapshot.rows)
-    ledger = Ledger(snapshot.labs)
-    # Results from before the window are judged too, since it may now reach further back.
-    for entry in snapshot.labs if settings.excluded != old.excluded else ():
-        judged = entry.state in (LabState.ACCEPTED, LabState.UNUSABLE)
-        if judged and entry.sampled >= snapshot.rows.times[0]:
-            usable = rows.is_usable(entry.sampled)
-            ledger.put(replace(entry, state=LabState.ACCEPTED if usable else LabState.UNUSABLE))
-    span, most = settings.retrain.window, Capacity().window
-    window = TrainingWindow(state.window_start, ledger, rows, span, most, state.timed)
-    window.move()
-    state = replace(state, window_start=window.start)
-    return replace(snapshot, state=state, labs=tuple(ledger.entries))
+    if settings.excluded != old.excluded:
+        before = sum(entry.state in LEARNED for entry in snapshot.labs)
+        # Results from before the window are judged too, since it may now reach further back.
+        snapshot = rejoined(snapshot, float(snapshot.rows.times[0]))
+        left = sum(entry.state in LEARNED for entry in snapshot.labs)
+        if snapshot.models and left < min(before, MIN_LAB_RESULTS):
+            raise SoftSensorError(
+                f"`exclude` leaves {left} lab results, and {MIN_LAB_RESULTS} are needed; check "
+                f"its dates. {AFRESH}"
+            )
+    if (settings.retrain.window, settings.excluded) != (old.retrain.window, old.excluded):
+        span, rows = settings.retrain.window, history_of(snapshot)
+        ledger, most = Ledger(snapshot.labs), Capacity().window
+        TrainingWindow(state.window, ledger, rows, span, most, state.timed).move()
+    return snapshot
+
+
+def _ask_for_a_challenger(snapshot: Snapshot) -> None:
+    """Unless the champion is already what the settings ask for."""
+    state, models = snapshot.state, {model.version: model for model in snapshot.models}
+    schedule, registry = state.schedule, state.registry
+    recipe = state.settings.with_inputs(state.wanted).recipe
+    if schedule.asked == "settings":
+        schedule.asked = None
+    champion = models.get(registry.champion)
+    schedule.awaits_inputs = champion is not None and champion.settings.recipe != recipe
+    if not schedule.awaits_inputs and registry.waiting:
+        registry.waiting *= models[registry.waiting].settings.recipe == recipe

@@ -15,6 +15,8 @@ SILENT = np.nan
 """In a row: the tag said nothing, so it may just not have changed."""
 BAD = np.inf
 """In a reading or a row: the tag had a bad status, or something that is not a number."""
+LATE = -np.inf
+"""In a row: the tag's latest reading is too old to pass as current."""
 OVERFLOW = 1e30
 """A value this large, such as the end of float32, is an instrument's way to say it has none."""
 
@@ -62,9 +64,13 @@ class Reason(StrEnum):
     RECOVERING = "recovering"
     LAB_OVERDUE = "lab_overdue"
     LAB_SUSPECT = "lab_suspect"
+    LAB_PROVISIONAL = "lab_provisional"
     LAB_DISAGREES = "lab_disagrees"
     LOSING = "losing_to_last_lab"
     RESTARTED = "restarted"
+    NO_PAST = "no_past"
+    BEYOND_LABS = "beyond_lab_range"
+    WIDE_INTERVAL = "wide_interval"
     LIMITED = "limited"
 
 
@@ -105,10 +111,15 @@ class Estimates:
 
 class LabState(StrEnum):
     ACCEPTED = "accepted"  # learned from
+    PROVISIONAL = "provisional"  # in a run of far results: learned from until it is contradicted
     SUSPECT = "suspect"  # may be mistyped, so it waits for later results or the user
     WITHDRAWN = "withdrawn"
     CENSORED = "censored"  # beyond a detection limit
     UNUSABLE = "unusable"  # sampled in a stop, an excluded period or a gap in the inputs
+
+
+LEARNED = (LabState.ACCEPTED, LabState.PROVISIONAL)
+LEARNABLE = (*LEARNED, LabState.SUSPECT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +141,19 @@ class LabEntry:
     def error(self) -> float | None:
         """The published estimate less the result."""
         return None if self.estimate is None or self.value is None else self.estimate - self.value
+
+    @property
+    def result(self) -> LabResult:
+        """The word that would enter it again."""
+        value = None if self.state is LabState.WITHDRAWN else self.value
+        return LabResult(self.sampled, self.known, value, self.state is LabState.CENSORED)
+
+    @property
+    def half_width(self) -> float | None:
+        """Of the published interval, on the side where it was not cut off."""
+        if self.estimate is None or self.lower is None or self.upper is None:
+            return None
+        return max(self.upper - self.estimate, self.estimate - self.lower)
 
     @property
     def covered(self) -> bool:
@@ -170,7 +194,7 @@ class Decision:
 
     time: float  # the sensor's clock
     outcome: Outcome
-    trigger: str  # first, schedule, drift, request, settings, user or watch
+    trigger: str  # first, schedule, drift, inputs, request, settings, lab, user or watch
     reason: str
     champion: int  # the version in service afterwards
     model: int | None = None  # the version that was judged

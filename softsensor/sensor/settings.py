@@ -1,5 +1,6 @@
 """What a user can set for one sensor."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
@@ -148,6 +149,16 @@ class SensorSettings(Settings):
     def columns(self) -> tuple[str, ...]:
         """The tags in a row: the inputs, then the running tag unless it is one of them."""
         return tuple(dict.fromkeys(self.inputs + ((self.running.tag,) if self.running else ())))
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """All that decides what kind of model is trained."""
+        return frozenset(self.inputs), self.model, self.tags, self.excluded
+
+    def with_inputs(self, inputs: Iterable[str]) -> Self:
+        inputs = tuple(inputs)
+        tags = {tag: own for tag, own in self.tags.items() if tag in inputs}
+        return self.model_copy(update={"inputs": inputs, "tags": tags})
 
     @property
     def excluded(self) -> list[tuple[float, float]]:

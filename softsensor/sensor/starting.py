@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
 from softsensor.search.workers import Progress, Workers
 from softsensor.sensor.engine import Engine
+from softsensor.sensor.history.buffer import join_rows
+from softsensor.sensor.inputs.layout import rearranged
+from softsensor.sensor.inputs.rescaling import Rescaling
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.registry import RegistryState
 from softsensor.sensor.lifecycle.training import retrain
 from softsensor.sensor.monitoring.intervals import Calibration
 from softsensor.sensor.monitoring.monitor import MonitorState
-from softsensor.sensor.records import Decision, LabResult, LabState
+from softsensor.sensor.records import BAD, SILENT, Decision, LabResult, LabState
 from softsensor.sensor.settings import MIN_LAB_RESULTS, SensorSettings
 from softsensor.sensor.state import Snapshot
 
@@ -24,6 +29,27 @@ def with_history(
     engine = Engine(Snapshot.blank(settings, timed))
     engine.load_history(rows, labs)
     return engine
+
+
+def after_history(
+    collected: Snapshot, settings: SensorSettings, rows: Rows, labs: Sequence[LabResult]
+) -> tuple[Rows, list[LabResult]]:
+    """A history, with the rows and lab results that a sensor with no model has collected."""
+    old, raw, cleaned = collected.state.settings, collected.raw, collected.rows
+    cleaned = cleaned[cleaned.usable & (cleaned.times < raw.times[:1].min(initial=np.inf))]
+    earlier = np.where(cleaned.faults, BAD, cleaned.values)
+    parts = [
+        Rows(cleaned.times, rearranged(earlier, old.inputs, settings.columns, SILENT)),
+        Rows(raw.times, rearranged(raw.values, old.columns, settings.columns, SILENT)),
+    ]
+    rows = join_rows([rows, *parts])
+    first = np.unique(rows.times, return_index=True)[1]
+    words = {lab.sampled: lab for lab in labs}
+    words |= {entry.sampled: entry.result for entry in collected.labs}
+    return Rows(rows.times[first], rows.values[first]), [
+        *words.values(),
+        *collected.state.waiting_labs,
+    ]
 
 
 def train_first(engine: Engine, workers: Workers, progress: Progress | None = None) -> Decision:
@@ -44,7 +70,9 @@ def train_first(engine: Engine, workers: Workers, progress: Progress | None = No
     return engine.deliver(trained).decisions[0]
 
 
-def predict_only(champion: Champion, past: Snapshot | None = None) -> Engine:
+def predict_only(
+    champion: Champion, past: Snapshot | None = None, rescalings: Sequence[Rescaling] = ()
+) -> Engine:
     """A sensor that scores with a champion as it is, and has no lab results of its own.
 
     It takes rows of any time, unless it is to go on from the rows of `past`.
@@ -54,6 +82,7 @@ def predict_only(champion: Champion, past: Snapshot | None = None) -> Engine:
     state = replace(
         snapshot.state,
         history=replace(snapshot.state.history, period=model.period),
+        inputs=replace(snapshot.state.inputs, rescalings=list(rescalings)),
         waiting_labs=(),
         registry=RegistryState(champion=model.version, latest=model.version, frozen=True),
         monitor=MonitorState(Calibration(model.trial.errors)),

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field
-from math import inf
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from softsensor.arrays import Rows
 from softsensor.models.dynamic.data import Examples
 from softsensor.sensor.history.buffer import CleanedRows
 from softsensor.sensor.history.rows import HistoryState
+from softsensor.sensor.history.window import WindowState
 from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.inputs.validation import InputState, start_inputs
 from softsensor.sensor.lifecycle.model import Model
@@ -21,21 +21,33 @@ from softsensor.sensor.settings import SensorSettings
 
 
 @dataclass(frozen=True)
+class Replaced:
+    """The settings that judged rows before the present ones, and when those were last used."""
+
+    settings: SensorSettings
+    until: float
+
+
+@dataclass(frozen=True)
 class SensorState:
     """The small part, which changes with every row. Each field has one owner in the engine."""
 
-    settings: SensorSettings
+    settings: SensorSettings  # its `inputs` are all the tags that are recorded
+    wanted: tuple[str, ...]  # those of them that the user's settings name
     timed: bool  # False: the rows are independent, and their times are only row numbers
     inputs: InputState
     history: HistoryState
     waiting_labs: tuple[LabResult, ...] = ()
-    window_start: float = -inf
+    window: WindowState = field(default_factory=WindowState)
     registry: RegistryState = field(default_factory=RegistryState)
     schedule: Schedule = field(default_factory=Schedule)
     monitor: MonitorState = field(default_factory=MonitorState)
+    replaced: Replaced | None = None
+    found_inputs: tuple[str, ...] = ()  # these two were found while their settings were left out,
+    found_period: float | None = None  # and apply again whenever they are
 
     def copy(self) -> "SensorState":
-        immutable = self.settings, self.waiting_labs, self.monitor.review
+        immutable = self.settings, self.waiting_labs, self.monitor.review, self.replaced
         return deepcopy(self, {id(part): part for part in immutable})
 
 
@@ -54,7 +66,9 @@ class Snapshot:
     @classmethod
     def blank(cls, settings: SensorSettings, timed: bool = True) -> "Snapshot":
         """A sensor that has seen nothing."""
-        state = SensorState(settings, timed, start_inputs(settings), HistoryState(settings.period))
+        state = SensorState(
+            settings, settings.inputs, timed, start_inputs(settings), HistoryState(settings.period)
+        )
         none, inputs = np.empty(0), np.empty((0, len(settings.inputs)))
         rows = CleanedRows.unscored(none, inputs, inputs.astype(np.uint8), none > 0)
         return cls(state, rows, Rows(none, np.empty((0, len(settings.columns)))))

@@ -1,16 +1,17 @@
 """Looking into a sensor: its condition, and what its inputs add to an estimate."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import inf, isnan
 
 import numpy as np
 
-from softsensor.arrays import Rows
+from softsensor.arrays import Floats, Rows
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.history.buffer import CleanedRows
 from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.inputs.profile import InputProfile
+from softsensor.sensor.inputs.rescaling import in_force
 from softsensor.sensor.inputs.validation import input_drift
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.monitoring.performance import Performance
@@ -19,8 +20,13 @@ from softsensor.sensor.state import SensorState, Snapshot
 
 
 def status_of(
-    state: SensorState, history: CleanedRows, profile: InputProfile | None, ledger: Ledger
+    state: SensorState,
+    history: CleanedRows,
+    profile: InputProfile | None,
+    ledger: Ledger,
+    in_use: Collection[str],
 ) -> Status:
+    """It tells only of the tags that are `in_use`."""
     tags, latest, review = state.settings.inputs, state.monitor.latest, state.monitor.review
     performance = review.performance if review else Performance()
     numbers = history.published[-1].tolist() if len(history) else [np.nan] * 3
@@ -29,7 +35,7 @@ def status_of(
     drift = {}
     if profile is not None and latest.running is not False:
         drift = dict(zip(tags, input_drift(profile, state.inputs), strict=True))
-    counts = ledger.counts
+    counts, faults = ledger.counts, zip(tags, history.faults[-1:].ravel().tolist(), strict=False)
     return Status(
         time=float(history.times[-1]) if len(history) else None,
         period=state.history.period,
@@ -54,7 +60,7 @@ def status_of(
         last_lab_rmse=performance.last_lab_rmse,
         drift={tag: float(score) for tag, score in drift.items() if not isnan(score)},
         residual_drift=performance.drift,
-        faults=dict(zip(tags, map(Fault, history.faults[-1:].ravel().tolist()), strict=False))
+        faults={tag: Fault(fault) for tag, fault in faults if tag in in_use}
         | dict.fromkeys(state.inputs.off, Fault.OFF),
         model=state.registry.champion or None,
         model_time=state.registry.took_over,
@@ -96,19 +102,23 @@ def explain(snapshot: Snapshot, champion: Champion | None, time: float) -> Expla
     typical = used if snapshot.profile is None else snapshot.profile.typical
     contributions = np.zeros(len(used))
     if champion is not None:
-        rows = history.inputs(at[0] - champion.model.tuned.features.reach, at[0])
+        rows = history.inputs(at[0] - champion.features.reach, at[0])
         whole = champion.estimate(at, rows)
         for column in range(len(used)):
             values = rows.values.copy()
             values[:, column] = typical[column]
             contributions[column] = (whole - champion.estimate(at, Rows(rows.times, values)))[0]
     tags, faults = snapshot.state.settings.inputs, map(Fault, history.faults[row].tolist())
+    scale, offset = _scales(snapshot, time)
+    used, typical = used * scale + offset, typical * scale + offset
     columns = tags, used.tolist(), faults, typical.tolist(), contributions.tolist()
+    inputs = [InputExplanation(*fields) for fields in zip(*columns, strict=True)]
+    in_use = champion.model.settings.inputs if champion else snapshot.state.wanted
     return Explanation(
         time=float(at[0]),
         averaged=bool(history.merged[row] > 1),
         model=champion.model.version if champion else 0,
-        inputs=[InputExplanation(*fields) for fields in zip(*columns, strict=True)],
+        inputs=[one for one in inputs if one.tag in in_use],
         last_lab=Ledger(snapshot.labs).last_known(float(at[0])),
     )
 
@@ -117,8 +127,16 @@ def settled_change(snapshot: Snapshot, champion: Champion, steps: Mapping[str, f
     """How far the estimate moves in the end, if some inputs step away from the latest row."""
     rows, review = snapshot.rows, snapshot.state.monitor.review
     at, held = rows.times[-1:], rows.values[-1:].astype(float)
-    moved = held + [steps.get(tag, 0.0) for tag in snapshot.state.settings.inputs]
+    step = [steps.get(tag, 0.0) for tag in snapshot.state.settings.inputs]
+    moved = held + step / _scales(snapshot, inf)[0]
     # A lone row stands for all the time before it, so every lag has settled.
     ends = np.concatenate([champion.estimate(at, Rows(at, values)) for values in (held, moved)])
-    before, after = ends.clip(*review.range) if review else ends
+    before, after = review.limited(ends) if review else ends
     return float(after - before)
+
+
+def _scales(snapshot: Snapshot, time: float) -> Floats:
+    """The scale and offset that turn each stored input into what its tag read at a time."""
+    state = snapshot.state
+    found = [in_force(state.inputs.rescalings, tag, time) for tag in state.settings.inputs]
+    return np.array([(one.scale, one.offset) for one in found]).T

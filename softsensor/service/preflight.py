@@ -31,7 +31,7 @@ from softsensor.sensor.starting import with_history
 from softsensor.service.kafka.clients import list_topics, reach
 from softsensor.service.kafka.consumer import Consumer, partition_of
 from softsensor.service.limits import Limits
-from softsensor.service.state.startup import choose_grid, read_history
+from softsensor.service.state.startup import choose_grid, is_outdated, read_history, resumed
 from softsensor.service.state.store import open_store
 
 SAMPLE = 10_000
@@ -89,9 +89,10 @@ def _files(config: Config, name: str) -> tuple[PlantData | None, str]:
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise SoftSensorError(f"cannot keep state in {config.state}; make it a writable folder")
     own, stored = config.sensors[name], open_store(config, name).load()
-    if stored and stored.snapshot.models and not (own.history and own.history.exists()):
-        choose_grid(own, stored.stream.grid or stored.snapshot.state.history.period)
-        return None, "it will resume from its checkpoint"
+    if stored and not is_outdated(own, stored):
+        resumed(own, stored, name)
+        if stored.snapshot.models and not (own.history and own.history.exists()):
+            return None, "it will resume from its checkpoint"
     history = read_history(own)
     if history is None:
         choose_grid(own, stored.stream.grid if stored else None)

@@ -8,8 +8,8 @@ from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
 from softsensor.formats.storage.codec import pack
 from softsensor.sensor.engine import Engine
-from softsensor.sensor.history.rows import BLOCK, GAP
-from softsensor.sensor.records import SILENT, Estimates, Fault, LabResult, LabState, Quality
+from softsensor.sensor.history.rows import GAP
+from softsensor.sensor.records import Estimates, LabResult, LabState, Quality
 from softsensor.sensor.settings import Capacity
 from softsensor.sensor.status import explain
 from tests.sensors import blank, furnace_events, furnace_settings, play, restarted, trained
@@ -219,56 +219,3 @@ def test_explain_gives_the_row_of_an_estimate_and_its_causes(new_sensor, furnace
     assert [i.tag for i in told.inputs if i.fault] == ["top_pressure"]
     assert told.last_lab.sampled == max(x.sampled for x in furnace[1] if x.known <= told.time)
     assert max(told.inputs, key=lambda i: abs(i.contribution)).tag != "cooling_water"
-
-
-class TestChangedSettings:
-    def test_other_inputs_keep_the_lab_history(self, new_sensor, furnace):
-        before = new_sensor()
-        inputs = ("new_tag", *before.settings.inputs[::-1][1:])
-        sensor, rows = new_sensor(inputs=inputs), furnace[0][:60]
-        assert sensor.lab_entries == before.lab_entries
-        values = np.column_stack([np.arange(60.0), rows.values[:, ::-1][:, 1:]])
-        estimates, (decision,) = play(sensor, Rows(rows.times, values))
-        assert decision.lab_results == len(before.champion.examples)
-        assert estimates.model[-1] == 2
-        assert abs(estimates.estimate[-1] - before.score(rows).estimates.estimate[-1]) < 0.05
-
-    def test_another_target_drops_it(self, new_sensor):
-        sensor = new_sensor(target="sulfur")
-        assert (sensor.lab_entries, sensor.champion) == ([], None)
-        assert len(sensor.history_rows) == len(new_sensor().history_rows)
-
-    def test_an_excluded_period_leaves_the_model(self, new_sensor):
-        period = {"start": "2025-01-02T00:00:00Z", "end": "2025-01-02T09:59:00Z"}
-        sensor = new_sensor(exclude=[period])
-        assert len(sensor.champion.examples) == len(new_sensor().champion.examples) - 10
-        assert sensor.due
-
-    def test_a_window_that_grows_back_into_an_excluded_period_leaves_it_out(self, new_sensor):
-        short = new_sensor(retrain={"window": "40h"})
-        period = {"start": "2025-01-02T00:00:00Z", "end": "2025-01-02T09:59:00Z"}
-        sensor = restarted(short.snapshot(), furnace_settings(exclude=[period]))
-        assert len(sensor.champion.examples) == len(new_sensor().champion.examples) - 10
-
-    def test_with_everything_excluded_it_collects_again(self, new_sensor, furnace):
-        sensor = new_sensor(exclude=[{"start": "2020-01-01", "end": "2030-01-01"}])
-        assert sensor.score(furnace[0][:1]).estimates.reasons == [("collecting",)]
-
-    def test_a_new_running_tag_leaves_the_checks_on(self, new_sensor, furnace):
-        sensor, rows = new_sensor(running={"tag": "blower", "above": 1}), furnace[0][:3]
-        values = np.column_stack([rows.values, [5, 5, 0]])
-        values[1, 0] = -9999
-        reasons = sensor.score(Rows(rows.times, values)).estimates.reasons
-        assert reasons == [(), (f"range:{sensor.settings.inputs[0]}",), ("plant_down",)]
-
-    def test_other_inputs_keep_the_value_of_a_tag_that_has_long_been_silent(self):
-        times = 1.7e9 + 60 * np.arange(2.0 * BLOCK + 10)
-        values = np.random.default_rng(0).normal(50, 1, (len(times), 3))
-        values[:, 0] = np.append(7.0, np.full(len(times) - 1, SILENT))
-        before = blank(furnace_settings(inputs=("setpoint", "feed", "steam")))
-        before.load_history(Rows(times, values)[:-BLOCK], [])
-        settings = furnace_settings(inputs=("setpoint", "feed"))
-        sensor = restarted(before.snapshot(), settings)
-        sensor.score(Rows(times, values[:, :2])[-BLOCK:])
-        assert sensor.status().faults["setpoint"] is Fault.NONE
-        assert sensor.history_rows.values[-1, 0] == 7

@@ -1,7 +1,7 @@
 """Screening by itself, on simulated tags. test_plant_situations.py tries the whole sensor."""
 
 from copy import deepcopy
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -28,7 +28,9 @@ from softsensor.sensor.settings import SensorSettings
 pytestmark = pytest.mark.filterwarnings("error")
 
 HISTORY = 3000
-UNEVEN = Influence(np.array([0.85, 0.15, 0, 0, 0, 0]), np.full(6, 30 * PERIOD), 20 * PERIOD)
+UNEVEN = Influence(
+    np.array([0.85, 0.15, 0, 0, 0, 0]), np.full(6, 30 * PERIOD), np.ones(6, bool), 20 * PERIOD
+)
 
 
 def setting(values, **more):
@@ -44,7 +46,9 @@ def screened(values, off=(), influence=None, **more):
     """All rows, screened with what the first of them teach."""
     settings, rows = setting(values, **more), rows_of(values)
     profile = learn_profile(rows[:HISTORY], None, None, settings, PERIOD, True)
-    return screen(rows, profile, start_inputs(settings, off), settings, influence=influence)
+    return screen(
+        rows, profile, replace(start_inputs(settings), off=list(off)), settings, influence=influence
+    )
 
 
 def tags(seed=0, rows=5000, count=6):
@@ -101,8 +105,12 @@ def test_batches_and_checkpoints_do_not_matter(seed):
     rows = Rows(np.cumsum(rng.choice([30.0, 60, 9000], 6000, p=[0.2, 0.79, 0.01])), values)
     profile = learn_profile(rows[:HISTORY], None, None, settings, PERIOD, True)
     profile = unpack(pack(profile), InputProfile)
-    at_once, state, parts = start_inputs(settings, ["t2"]), start_inputs(settings, ["t2"]), []
-    influence = Influence(np.full(18, 1 / 18), rng.uniform(0, 900, 18), 600.0)
+    at_once, state, parts = (
+        replace(start_inputs(settings), off=["t2"]),
+        replace(start_inputs(settings), off=["t2"]),
+        [],
+    )
+    influence = Influence(np.full(18, 1 / 18), rng.uniform(0, 900, 18), np.ones(18, bool), 600.0)
     whole = screen(rows, profile, at_once, settings, influence=influence)
     cuts = [0, 0, *np.cumsum(rng.choice([1, 1, 1, 2, 3, 9, 200], 150)).clip(0, 6000), 6000]
     for start, end in pairwise(cuts):

@@ -59,7 +59,7 @@ def test_without_an_estimate_a_result_is_judged_by_the_others():
 def test_outliers_in_a_history():
     values = np.random.default_rng(0).normal(0.5, 0.1, 200)
     values[[20, 60, 61, 100, 101]] = 4.8, -9999, -9999, 1.5, 1.6
-    assert np.flatnonzero(outliers(values)).tolist() == [20, 60, 61]
+    assert np.flatnonzero(outliers(values)).tolist() == [20, 60, 61, 100, 101]
 
 
 def test_changes_tell_additions_from_corrections():

@@ -37,6 +37,11 @@ def rows_with(estimates, reason):
     return [row for row, reasons in enumerate(estimates.reasons) if reason in reasons]
 
 
+def share_sound(estimates):
+    """Good, but for the stretch in which this plant passes all its earlier lab results."""
+    return np.mean([reasons in ((), ("beyond_lab_range",)) for reasons in estimates.reasons])
+
+
 def entry_at(sensor, time):
     return next(entry for entry in sensor.lab_entries if entry.sampled == time)
 
@@ -75,7 +80,7 @@ def test_a_faulty_input_is_filled_and_named(rig, healthy, reading, reason, after
     assert rows_with(estimates, reason) == [*range(100 + after, 160)]
     assert (estimates.quality[100 + after : 160] == Quality.UNCERTAIN).all()
     assert np.abs(estimates.estimate - healthy.estimate).max() < plant.target.std()
-    assert (estimates.quality[300:] == Quality.GOOD).mean() > 0.95
+    assert share_sound(estimates[300:]) > 0.95
 
 
 def test_a_spike_hardly_moves_the_estimate(rig, healthy):
@@ -180,7 +185,7 @@ def test_a_plant_that_is_down_is_bad_and_teaches_nothing(rig):
     assert (during.quality[100:] == Quality.BAD).all() and np.isnan(during.estimate[100:]).all()
     after = sensor.score(plant.rows[390:700]).estimates
     assert rows_with(after, "plant_down") == [*range(40)]
-    assert (after.quality[40:] == Quality.GOOD).mean() > 0.9
+    assert share_sound(after[40:]) > 0.9
     assert not has_learned(sensor, plant.times[100:430]).any()
     assert max(sensor.status().drift.values()) < 1
 

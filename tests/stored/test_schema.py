@@ -4,6 +4,7 @@ A change in the code must be made in schema.yaml too, or the first test fails. T
 no longer fit the schema, and fail in test_released_formats.py until a migration makes them fit.
 """
 
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,7 +16,9 @@ from softsensor.formats.storage.codec import build, pack, read_tree
 from softsensor.formats.storage.migrations import MIGRATIONS, VERSION
 from softsensor.formats.storage.model_file import ModelFile
 from softsensor.formats.storage.schema import records
+from softsensor.sensor.inputs.rescaling import Rescaling
 from softsensor.sensor.records import Decision, Estimates, Fault
+from softsensor.sensor.state import Replaced
 from softsensor.service.state.store import Checkpoint
 from tests.states import store_in
 from tests.stored.describe import describe
@@ -48,8 +51,11 @@ def instances(tree, kind):
 
 def test_a_field_too_many_or_too_few_is_refused_in_every_record():
     store, latest = store_in(FOLDER / "version-1", "learning"), FOLDER / f"version-{VERSION}"
+    stored = store.load()
+    state = replace(stored.snapshot.state, replaced=Replaced(stored.snapshot.state.settings, 0.0))
+    state.inputs.rescalings.append(Rescaling("coal_rate", 0.0))
     kept = {
-        Checkpoint: pack(store.load()),
+        Checkpoint: pack(replace(stored, snapshot=replace(stored.snapshot, state=state))),
         Decision: pack(store.decisions()[0]),
         Estimates: pack(store.published()),
         ModelFile: (latest / "partway.model").read_bytes(),

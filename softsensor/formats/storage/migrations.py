@@ -40,14 +40,21 @@ def _snapshot_from_1(snapshot: Tree) -> None:
     settings = state["settings"] = _settings_from_1(state["settings"])
     history = state["history"] = state.pop("memory")
     start = history.pop("window_from")
-    state["timed"], state["window_start"] = True, -inf if start is None else start
-    state["inputs"] = history.pop("inputs") | {"off": history.pop("off")}
+    state["window"] = {"start": -inf if start is None else start, "floor": -inf}
+    state |= {"timed": True, "wanted": settings["inputs"], "replaced": None}
+    found = None if settings["period"] else history["period"]
+    state |= {"found_inputs": settings["inputs"] * bool(snapshot["rows"]), "found_period": found}
+    state["inputs"] = history.pop("inputs") | {"off": history.pop("off"), "rescalings": []}
+    gap, since, repeats = np.outer([np.nan, -inf, 0], np.ones(len(settings["inputs"])))
+    state["inputs"]["checks"]["pace"] = {"gap": gap, "since": since, "repeats": repeats}
+    state["schedule"] |= {"unfamiliar": 0, "awaits_inputs": False}
     state["waiting_labs"] = history.pop("waiting")
     _rename(state, roster="registry")
-    _rename(state["registry"], promised="previous_rmse", watched="checks_done")
+    _rename(registry := state["registry"], promised="previous_rmse", watched="checks_done")
+    registry["served"] = [registry[role] for role in ("previous", "champion") if registry[role]]
     state["monitor"] = {
         "calibration": state.pop("track"),
-        "restart": state.pop("uptime"),
+        "restart": state.pop("uptime") | {"unbroken": None},
         "latest": state.pop("latest"),
         "review": None,
     }
@@ -74,6 +81,7 @@ def _snapshot_from_1(snapshot: Tree) -> None:
 def _model_from_1(model: Tree) -> None:
     model["settings"] = _settings_from_1(model["settings"])
     _rename(model["tuned"], dynamics="features", insights="effects")
+    model["tuned"]["features"]["bounds"] = None
     _rename(model["profile"], familiarity="novelty")
 
 

@@ -9,9 +9,9 @@ records:
   Checkpoint: snapshot:Snapshot stream:StreamState
   Snapshot: state:SensorState rows:CleanedRows raw:Rows profile:InputProfile? labs:LabEntry[]
     models:Model[] examples:Examples?
-  SensorState: settings:SensorSettings timed:bool inputs:InputState history:HistoryState
-    waiting_labs:LabResult[] window_start:float registry:RegistryState schedule:Schedule
-    monitor:MonitorState
+  SensorState: settings:SensorSettings wanted:str[] timed:bool inputs:InputState
+    history:HistoryState waiting_labs:LabResult[] window:WindowState registry:RegistryState
+    schedule:Schedule monitor:MonitorState replaced:Replaced? found_inputs:str[] found_period:float?
   # As in a configuration: durations are text, such as 90s.
   SensorSettings: target:str inputs:str[] model:auto|kelm|ensemble seed:int period:float?
     lateness:float? lab_delay:float? timezone:ZoneInfo? exclude:Excluded[] running:Running?
@@ -21,29 +21,33 @@ records:
   TagSettings: dead_time:float? span:float? range:float[]?
   Retrain: every:float? window:float? approval:auto|manual timeout:float
   InputState: running:RunningState checks:CheckState good:array good_time:array recovery:Recovery
-    means:MovingMeans off:str[]
+    means:MovingMeans off:str[] rescalings:Rescaling[]
   RunningState: stopped:bool started:float? down:bool
   CheckState: held:array value:array reported:array changed:array spiked:array recent:array
-    recent_times:array
+    recent_times:array pace:Pace
+  Pace: gap:array since:array repeats:array
   Recovery: sound:array until:array
   MovingMeans: sums:array weights:array stepped:array step_time:array
+  Rescaling: tag:str since:float scale:float offset:float
   HistoryState: period:float? rows_seen:int thinned_to:int
   LabResult: sampled:float known:float value:float? censored:bool
+  WindowState: start:float floor:float
   RegistryState: champion:int previous:int waiting:int latest:int took_over:float? step:float
-    previous_rmse:float? checks_done:int frozen:bool outcomes:int{}
+    previous_rmse:float? checks_done:int frozen:bool served:int[] outcomes:int{}
   Schedule: fresh:int in_hand:int last:float? asked:str? running:str? failures:int not_before:float?
-    requests:int changed_at:float? since_change:int?
+    requests:int changed_at:float? since_change:int? unfamiliar:int awaits_inputs:bool
   MonitorState: calibration:Calibration restart:RestartTracker latest:Latest review:Review?
   Calibration: trial:array since:float? stretch:float
   RestartTracker: last_up:float? resumed:float? restarted:float? in_doubt:bool correction:float
-    gaps:float[]
+    gaps:float[] unbroken:float?
   Latest: quality:Quality? reasons:str[] running:bool? counts:int[]
   Review: performance:Performance outliers:OutlierTest range:float[] tolerance:float?
-    blind_width:float
-  Performance: half_width:float surprise:float drift:float? changed_at:float? reasons:Reason[]
-    last_heard:float lab_interval:float patience:float compared:int rmse:float? mae:float?
-    bias:float? hit_rate:float? coverage:float? last_lab_rmse:float?
-  OutlierTest: surprise:float usual:float[] credible:float[]
+    blind_width:float lab_range:float[] widest:float
+  Performance: half_width:float usual_width:float surprise:float drift:float? changed_at:float?
+    reasons:Reason[] last_heard:float lab_interval:float patience:float compared:int rmse:float?
+    mae:float? bias:float? hit_rate:float? coverage:float? last_lab_rmse:float?
+  OutlierTest: surprise:float usual:float[] credible:float[] possible:float[]
+  Replaced: settings:SensorSettings until:float
   # `faults` holds Fault codes. The columns of `published`: estimate, lower and upper.
   CleanedRows: times:array values:array faults:array usable:array published:array merged:array
   Rows: times:array values:array
@@ -61,7 +65,7 @@ records:
   Hyperparameters: features:LaggedMeans kelms:KELMDesign[] ensemble:EnsembleDesign? changes:array
     until:float lab_results:int effects:TagEffect[] convergence:array front:array chosen:array
     summary:str{}
-  LaggedMeans: tag:array near:array far:array
+  LaggedMeans: tag:array near:array far:array bounds:array?
   KELMDesign: kernel:PlantKernel warps:Warp[] variance:float
   PlantKernel: centre:array weights:array metric:array scales:Scales changes:array
   Scales: noise:float linear:float radial:float sharpness:float short:float short_time:float
@@ -97,7 +101,7 @@ records:
     reasons:str[][] model:array
 enumerations:
   Quality: 0:good 1:uncertain 2:bad
-  Reason: collecting:no_model plant_down inputs_lost stream_silent unfamiliar recovering lab_overdue lab_suspect lab_disagrees losing_to_last_lab:losing restarted limited
-  LabState: accepted suspect withdrawn censored unusable
+  Reason: collecting:no_model plant_down inputs_lost stream_silent unfamiliar recovering lab_overdue lab_suspect lab_provisional lab_disagrees losing_to_last_lab:losing restarted no_past beyond_lab_range:beyond_labs wide_interval limited
+  LabState: accepted provisional suspect withdrawn censored unusable
   Outcome: promoted rejected skipped failed waiting rolled_back
   Fault: 0:none 1:missing 2:range 3:spike 4:frozen 5:stale 6:off

@@ -3,7 +3,7 @@
 A few directions can stand for many such features. Their x is standardised, (n, features).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from softsensor.arrays import Bools, Floats, Ints, Rows
 
 _CACHED = 30_000  # values worked on at a time
+_BEYOND = 1.0  # how far a feature may go past its tuning values, in spans of them
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,16 @@ class LaggedMeans:
     tag: Ints  # (features,)
     near: Floats  # (features,)
     far: Floats  # (features,) above `near`
+    bounds: Floats | None = None  # (features, 2) beyond which each is cut off
 
     def __getitem__(self, part: Bools | Ints) -> "LaggedMeans":
         return LaggedMeans(self.tag[part], self.near[part], self.far[part])
+
+    def bounded(self, x: Floats) -> "LaggedMeans":
+        """Kept near the values in `x`, so that no input can do much more than it was seen to do."""
+        low, high = x.min(axis=0), x.max(axis=0)
+        margin = _BEYOND * (high - low)
+        return replace(self, bounds=np.column_stack([low - margin, high + margin]))
 
     @cached_property
     def reach(self) -> float:
@@ -57,7 +65,7 @@ class LaggedMeans:
             x[start : start + step] = (sums[ends.near] - sums[ends.far]).T
         x /= self.far - self.near
         x += origin[ends.column[ends.near]]
-        return x
+        return x if self.bounds is None else x.clip(self.bounds[:, 0], self.bounds[:, 1], out=x)
 
     @cached_property
     def _ends(self) -> "_Ends":

@@ -94,7 +94,7 @@ def tune(
     if options.model != "kelm":
         ensemble, evolved = parts.ensemble(warped, hidden, ensemble_rng)
         front, chosen = evolved.front, evolved.chosen
-    features = parts.features
+    features = parts.features.bounded(parts.features.at(window.rows, window.sampled))
     summary = {"features": f"{len(features.tag)}, of {len(np.unique(features.tag))} tags"}
     if window.timed:
         summary["looks back"] = format_duration(features.reach)

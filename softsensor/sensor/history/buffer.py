@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from softsensor.arrays import Bools, Codes, Floats, Rows
+from softsensor.arrays import Bools, Codes, Floats, Ints, Rows
 from softsensor.models.dynamic.data import Examples
 
 ROWS_PER_DOUBLING = 512
@@ -42,7 +42,7 @@ class CleanedRows:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, part: slice | Bools) -> "CleanedRows":
+    def __getitem__(self, part: slice | Bools | Ints) -> "CleanedRows":
         return CleanedRows(*(column[part] for column in vars(self).values()))
 
     def inputs(self, start: float = -np.inf, end: float = np.inf) -> Rows:

@@ -11,14 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from softsensor.arrays import Bools
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.history.outliers import OutlierTest, outliers
 from softsensor.sensor.history.rows import RowHistory
-from softsensor.sensor.records import OVERFLOW, LabEntry, LabResult, LabState, usable_at
+from softsensor.sensor.records import (
+    LEARNABLE,
+    LEARNED,
+    OVERFLOW,
+    LabEntry,
+    LabResult,
+    LabState,
+    usable_at,
+)
 
 NEIGHBOURS = 3
 """How many results on either side can confirm a surprising one."""
-LEARNABLE = (LabState.ACCEPTED, LabState.SUSPECT)
+INSISTENT = 5
+"""So many suspect results in a row confirm each other, however they miss."""
 _sampled = attrgetter("sampled")
 
 
@@ -26,8 +36,8 @@ class LabChange(NamedTuple):
     """An entry that is new or changed, and what that means for a model."""
 
     entry: LabEntry
-    adds: bool  # it is to be learned
-    revises: bool  # it replaces one that was learned
+    adds: bool = False  # it is to be learned
+    revises: LabEntry | None = None  # what was learned, and no longer stands
 
 
 def additions(changes: Sequence[LabChange]) -> list[LabEntry] | None:
@@ -64,18 +74,26 @@ class Ledger:
 
     def last_known(self, time: float) -> LabEntry | None:
         """The result that holding the last lab value would have shown at a time."""
-        earlier = self.before(time, LabState.ACCEPTED, LabState.UNUSABLE)
+        earlier = self.before(time, *LEARNED, LabState.UNUSABLE)
         return next((entry for entry in earlier if entry.used_from <= time), None)
 
     def accepted(self, since: float) -> list[LabEntry]:
         """The results to learn from, in the order they became known."""
-        entries = (e for e in self.entries[self._place(since) :] if e.state is LabState.ACCEPTED)
+        entries = (e for e in self.entries[self._place(since) :] if e.state in LEARNED)
         return sorted(entries, key=attrgetter("used_from"))
 
     def latest(self, most: int, after: float = -inf) -> list[LabEntry]:
         """The latest accepted results that were sampled after a time, oldest first."""
-        accepted = islice(self.before(inf, LabState.ACCEPTED), most)
+        accepted = islice(self.before(inf, *LEARNED), most)
         return list(takewhile(lambda entry: entry.sampled > after, accepted))[::-1]
+
+    def run(self) -> list[LabEntry]:
+        """The first provisional result and all later ones that could be learned, oldest first."""
+        if not self.counts[LabState.PROVISIONAL]:
+            return []
+        held = self.before(inf, LabState.PROVISIONAL)
+        *_, first = islice(held, self.counts[LabState.PROVISIONAL])
+        return [e for e in self.entries[self._place(first.sampled) :] if e.state in LEARNABLE]
 
     def expect(self, labs: Iterable[LabResult]) -> None:
         self.waiting = sorted([*self.waiting, *labs], key=usable_at)
@@ -92,10 +110,10 @@ class Ledger:
         return changes
 
     def enter(self, entry: LabEntry, test: OutlierTest, period: float | None) -> list[LabChange]:
-        """Enter the lab's word. A surprising result is suspect until one near it bears it out."""
+        """Enter the lab's word. A surprising result is suspect until a second opens a run."""
         if period and (last := self._repeated(entry, period)):
             held = replace(last, held_until=max(entry.sampled, last.held_until or -inf))
-            return [self.put(held)._replace(adds=False, revises=False)]
+            return [self.put(held)]
         old, changes = self.find(entry.sampled), []
         censored = entry.state is LabState.CENSORED
         if old and old.value == entry.value and censored == (old.state is LabState.CENSORED):
@@ -104,14 +122,31 @@ class Ledger:
             at = self._place(entry.sampled)
             near = self.entries[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS]
             near = [other for other in near if other is not old and other.state in LEARNABLE]
-            if test.surprises(entry) and not any(test.confirms(o, entry) for o in near):
+            suspects = [other for other in near if other.state is LabState.SUSPECT]
+            confirmed = [other for other in suspects if test.confirms(entry, other)]
+            surprising = test.surprises(entry)
+            if surprising and not any(test.confirms(other, entry) for other in near):
+                confirmed = self._insisting(entry, test)
                 entry = replace(entry, state=LabState.SUSPECT)
+            run = self.run()
+            in_run = run and run[0].sampled < entry.sampled
+            if confirmed or (entry.state is LabState.ACCEPTED and (surprising or in_run)):
+                entry = replace(entry, state=LabState.PROVISIONAL)
             changes = [
-                self.put(replace(other, state=LabState.ACCEPTED, used_from=entry.used_from))
-                for other in near
-                if other.state is LabState.SUSPECT and test.confirms(entry, other)
+                self.put(replace(other, state=LabState.PROVISIONAL, used_from=entry.used_from))
+                for other in confirmed
             ]
         return [*changes, self.put(entry)]
+
+    def _insisting(self, entry: LabEntry, test: OutlierTest) -> list[LabEntry]:
+        """The suspect results just before this one, if with it they are too many to ignore.
+
+        Equal values are a code for "no result" rather than measurements.
+        """
+        row = [*islice(self.before(entry.sampled, *LEARNABLE), INSISTENT - 1), entry]
+        alike = all(other.state is LabState.SUSPECT for other in row[:-1])
+        values = {other.value for other in row if test.allows(other)}
+        return row[:-1] if alike and len(values) == INSISTENT else []
 
     def put(self, entry: LabEntry) -> LabChange:
         """Store an entry as it is, with none of the tests that `enter` makes."""
@@ -120,11 +155,13 @@ class Ledger:
         self.counts[entry.state] += 1
         if old:
             self.counts[old.state] -= 1
-        learned = old is not None and old.state is LabState.ACCEPTED
-        return LabChange(entry, adds=entry.state is LabState.ACCEPTED, revises=learned)
+        learned = old if old and old.state in LEARNED else None
+        if learned and entry.state in LEARNED and entry.value == learned.value:
+            return LabChange(entry)
+        return LabChange(entry, entry.state in LEARNED, learned)
 
     def overrule(self, sampled: float, state: LabState, rows: RowHistory) -> list[LabChange]:
-        """Accept or withdraw a lab result, on the user's word."""
+        """Accept or withdraw a result on the user's word. A provisional run is accepted whole."""
         entry = self.find(sampled)
         if entry is None:
             raise SoftSensorError("no lab result was sampled at that time; see `labs list`")
@@ -136,7 +173,30 @@ class Ledger:
             )
         if entry.state is state:
             return []
+        if (entry.state, state) == (LabState.PROVISIONAL, LabState.ACCEPTED):
+            return [self.put(replace(e, state=state)) for e in self.run() if e.state in LEARNED]
         return [self.put(replace(entry, state=state, used_from=rows.now))]
+
+    def close_run(self, believed: Bools, now: float) -> list[LabChange]:
+        """Each result of the run becomes accepted or suspect."""
+        changes = []
+        for entry, stands in zip(self.run(), believed, strict=True):
+            if entry.state is LabState.PROVISIONAL:
+                state = LabState.ACCEPTED if stands else LabState.SUSPECT
+                changes.append(self.put(replace(entry, state=state)))
+            elif entry.state is LabState.SUSPECT and stands:
+                changes.append(self.put(replace(entry, state=LabState.ACCEPTED, used_from=now)))
+        return changes
+
+    def rejoin(self, rows: RowHistory, test: OutlierTest, since: float) -> None:
+        """Judge again which results have inputs to go with them, since those have changed."""
+        for entry in self.entries[self._place(since) :]:
+            usable = rows.is_usable(entry.sampled)
+            if entry.state in LEARNED and not usable:
+                self.put(replace(entry, state=LabState.UNUSABLE))
+            elif entry.state is LabState.UNUSABLE and usable:
+                odd = test.surprises(replace(entry, estimate=None))
+                self.put(replace(entry, state=LabState.SUSPECT if odd else LabState.ACCEPTED))
 
     def suspect_outliers(self, since: float) -> list[LabChange]:
         """With no estimate to judge by, suspect the results that are far from the rest."""

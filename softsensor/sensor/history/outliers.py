@@ -8,8 +8,11 @@ import numpy as np
 from softsensor.arrays import Bools, Floats
 from softsensor.sensor.records import LabEntry
 
+SURPRISE = 3.5
+"""In half-widths of the interval: nearly six standard deviations."""
 UNUSUAL, INCREDIBLE = 1.5, 20.0
 """Distances beyond the earlier results, in units of their span."""
+_HABIT = 3
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,8 @@ class OutlierTest:
 
     surprise: float = inf  # an error beyond this is not believed at once
     usual: tuple[float, float] = (-inf, inf)  # takes its place where no estimate was published
-    credible: tuple[float, float] = (-inf, inf)  # outside this, only the user can confirm a result
+    credible: tuple[float, float] = (-inf, inf)  # outside this, two results alike are not enough
+    possible: tuple[float, float] = (-inf, inf)  # outside this, only the user can confirm a result
 
     @classmethod
     def of(cls, surprise: float, values: Floats, possible: tuple[float, float]) -> "OutlierTest":
@@ -29,7 +33,11 @@ class OutlierTest:
             (max(low - far * span, possible[0]), min(high + far * span, possible[1]))
             for far in (UNUSUAL, INCREDIBLE)
         )
-        return cls(surprise, usual, credible)
+        return cls(surprise, usual, credible, possible)
+
+    def allows(self, entry: LabEntry) -> bool:
+        """Whether later results could bear this one out."""
+        return self.surprise < inf and _within(entry, self.possible)
 
     def surprises(self, entry: LabEntry) -> bool:
         if entry.error is None:
@@ -50,10 +58,30 @@ def _within(entry: LabEntry, bounds: tuple[float, float]) -> bool:
 
 
 def outliers(values: Floats) -> Bools:
-    """Results in time order that stand alone far from the rest, or are beyond all belief."""
-    low, high = np.quantile(values, [0.05, 0.95])
-    beyond = np.maximum(low - values, values - high) / ((high - low) or inf)
-    nearby = np.pad(beyond, 1, "reflect")
-    alone = beyond > 2 * np.maximum(nearby[:-2], nearby[2:])
-    odd: Bools = (alone & (beyond > UNUSUAL)) | (beyond > INCREDIBLE)
+    """Results in time order that are beyond all belief, or leap far from the rest and back.
+
+    A run of several counts too, unless the target makes a habit of such runs.
+    """
+    beyond = _beyond(values, 0.05)
+    odd: Bools = beyond > INCREDIBLE
+    for start, end in _leaps(beyond):
+        odd[start] |= end - start == 1
+    # A run may be too long for the outer quantiles to leave it out.
+    runs = [(start, end) for start, end in _leaps(_beyond(values, 0.2) / 2) if end - start > 1]
+    for start, end in runs if len(runs) < _HABIT else ():
+        odd[start:end] = True
     return odd
+
+
+def _beyond(values: Floats, share: float) -> Floats:
+    """How far each lies outside the range that leaves out a share at each end, in its widths."""
+    low, high = np.quantile(values, [share, 1 - share])
+    beyond: Floats = np.maximum(low - values, values - high) / ((high - low) or inf)
+    return beyond
+
+
+def _leaps(beyond: Floats) -> list[tuple[int, int]]:
+    """The start and end of each run that is far out, and twice as far as its two neighbours."""
+    around = np.pad(beyond, 1)
+    edges = np.flatnonzero(np.diff(around > UNUSUAL)).reshape(-1, 2).tolist()
+    return [(a, b) for a, b in edges if beyond[a:b].min() > 2 * max(around[a], around[b + 1])]

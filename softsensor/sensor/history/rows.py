@@ -41,6 +41,10 @@ class RowHistory:
         self._raw, self._cleaned = RowBuffer(raw), RowBuffer(cleaned)
 
     @property
+    def tags(self) -> tuple[str, ...]:
+        return self._settings.inputs
+
+    @property
     def raw(self) -> Rows:
         return self._raw.rows
 

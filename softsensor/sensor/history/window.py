@@ -1,6 +1,7 @@
 """The training window: the lab results that models learn from."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 from math import inf
 
@@ -11,11 +12,17 @@ from softsensor.models.dynamic.data import Examples
 from softsensor.models.dynamic.features import LaggedMeans
 from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.history.rows import RowHistory
-from softsensor.sensor.records import LabEntry, LabState, lab_columns
+from softsensor.sensor.records import LEARNED, LabEntry, lab_columns
 from softsensor.sensor.settings import DEFAULT_WINDOW, MIN_LAB_RESULTS
 
 SLACK = 1.1
 """Old results leave the window in steps, since each step costs a factorisation."""
+
+
+@dataclass
+class WindowState:
+    start: float = -inf
+    floor: float = -inf  # earlier results are in other units
 
 
 class TrainingWindow:
@@ -27,21 +34,30 @@ class TrainingWindow:
 
     def __init__(
         self,
-        start: float,
+        state: WindowState,
         ledger: Ledger,
         rows: RowHistory,
         span: float | None,
         most: int,
         timed: bool,
     ) -> None:
-        self.start, self._ledger, self._rows = start, ledger, rows
+        self.state, self._ledger, self._rows = state, ledger, rows
         self._span, self._most = span if timed else None, most
         self._usual = DEFAULT_WINDOW if timed else most
 
     @property
+    def start(self) -> float:
+        return self.state.start
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """Those of the rows' columns."""
+        return self._rows.tags
+
+    @property
     def has_enough(self) -> bool:
         """Whether a model can be trained."""
-        latest = islice(self._ledger.before(inf, LabState.ACCEPTED), MIN_LAB_RESULTS - 1, None)
+        latest = islice(self._ledger.before(inf, *LEARNED), MIN_LAB_RESULTS - 1, None)
         return any(entry.sampled >= self.start for entry in islice(latest, 1))
 
     def entries(self) -> list[LabEntry]:
@@ -71,7 +87,7 @@ class TrainingWindow:
         """The examples, less any that the lab has since taken back or corrected."""
         entries = map(self._ledger.find, examples.sampled.tolist())
         stands = [
-            entry is None or (entry.state is LabState.ACCEPTED and entry.value == value)
+            entry is None or (entry.state in LEARNED and entry.value == value)
             for entry, value in zip(entries, examples.y, strict=True)
         ]
         return examples[np.array(stands) | (not any(stands))]  # a model cannot do without any
@@ -80,14 +96,18 @@ class TrainingWindow:
         """Whether so many of these sampling times are too old that the window should move."""
         return bool(len(sampled) > SLACK * (sampled >= self._start_of(sampled)).sum())
 
+    def begin_at(self, sampled: float) -> None:
+        """Leave out all earlier results for good."""
+        self.state.floor = self.state.start = sampled
+
     def move(self) -> bool:
         """Bring the start up to date. Returns whether it has moved."""
-        before, first_row = self.start, float(self._rows.cleaned.times[0])
+        before, first_row = self.start, max(float(self._rows.cleaned.times[0]), self.state.floor)
         sampled = np.array([entry.sampled for entry in self._ledger.latest(self._most + 1)])
         if len(sampled := sampled[sampled >= first_row]):
             start = self._start_of(sampled)
             # With room to spare, results from further back are welcome if they turn up.
-            self.start = start if start > sampled.min() else first_row
+            self.state.start = start if start > sampled.min() else first_row
         return self.start != before
 
     def _start_of(self, sampled: Floats) -> float:

@@ -12,11 +12,12 @@ import numpy as np
 from softsensor.arrays import Bools, Codes, Floats, Rows
 from softsensor.sensor.inputs.limits import TagLimits
 from softsensor.sensor.inputs.novelty import NoveltyModel
-from softsensor.sensor.records import BAD, OVERFLOW, Fault
+from softsensor.sensor.records import BAD, LATE, OVERFLOW, Fault
 from softsensor.sensor.settings import SensorSettings
 
 PERSISTENCE = 3
 """A new level is believed once this many earlier rows agree with it."""
+_MISSED = 4  # usual times between reports, after which a tag is missed
 _CHUNK_CELLS = 2**15
 _RECENT = 8
 _RECENT_PERIODS = 50  # a row from before a longer gap says nothing about the next
@@ -26,16 +27,46 @@ _LAGS = np.arange(_RECENT)[:, None]
 
 
 @dataclass
+class Pace:
+    """How often each tag's source repeats an unchanged value. One that does is missed if it stops.
+
+    A report after an unusually long silence starts the count anew.
+    """
+
+    gap: Floats  # before the latest report; NaN if the next may come from another kind of source
+    since: Floats
+    repeats: Floats
+
+    def overdue(self, times: Floats, last: Floats, repeated: Bools, period: float) -> Bools:
+        """`last` is when each tag last reported: before these rows, and then as of each."""
+        reported, gap = last[1:] != last[:-1], times[:, None] - last[:-1]
+        gaps = carry(gap, reported, self.gap)
+        expected = np.maximum(_MISSED * np.concatenate([self.gap[None], gaps[:-1]]), 10 * period)
+        anew = reported & ~(gap <= expected)
+        since = last_time(times, anew, self.since)
+        repeats = self.repeats + np.cumsum(repeated & reported, axis=0)
+        if anew.any():
+            repeats -= carry(repeats, anew, np.zeros(len(self.gap)))
+        self.gap, self.since, self.repeats = gaps[-1].copy(), since[-1].copy(), repeats[-1].copy()
+        overdue = ~reported & (repeats >= PERSISTENCE)
+        if overdue.any():
+            usual = (last[1:][overdue] - since[overdue]) / repeats[overdue]
+            overdue[overdue] = gap[overdue] > _MISSED * usual
+        return np.asarray(overdue)
+
+
+@dataclass
 class CheckState:
     """Each array has an entry for each input, unless it says otherwise."""
 
-    held: Floats  # the latest word: a value, or BAD
+    held: Floats  # the latest word: a value, BAD or LATE
     value: Floats  # the latest that was a value
     reported: Floats  # when
     changed: Floats  # when it last changed, or the plant was last down
     spiked: Floats  # when it last changed by a spike
     recent: Floats  # (_RECENT, inputs) NaN where there was no possible reading
     recent_times: Floats  # (_RECENT,)
+    pace: Pace
 
 
 @dataclass(frozen=True)
@@ -51,8 +82,9 @@ class Checked:
 def start_checks(inputs: int) -> CheckState:
     reported, changed, spiked = np.full((3, inputs), -np.inf)
     recent, times = np.full((_RECENT, inputs), np.nan), np.full(_RECENT, -np.inf)
+    pace = Pace(recent[0].copy(), reported.copy(), np.zeros(inputs))
     return CheckState(
-        np.full(inputs, BAD), recent[0].copy(), reported, changed, spiked, recent, times
+        np.full(inputs, BAD), recent[0].copy(), reported, changed, spiked, recent, times, pace
     )
 
 
@@ -120,8 +152,12 @@ def check(
         flat &= restless
         faults[flat] = Fault.FROZEN
         faults[flat & (times[:, None] - reported_at > limits.flat)] = Fault.STALE
+    if limits.timed:
+        last = np.concatenate([state.reported[None], reported_at])
+        faults[state.pace.overdue(times, last, ~moved, limits.period) & up] = Fault.STALE
     faults[outside] = Fault.RANGE
-    faults[missing] = Fault.MISSING
+    if missing.any():
+        faults[missing] = np.where(held[missing] == LATE, Fault.STALE, Fault.MISSING)
 
     state.held, state.value = held[-1].copy(), values[-1].copy()
     state.reported, state.changed = reported_at[-1].copy(), changed[-1].copy()

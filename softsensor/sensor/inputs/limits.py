@@ -80,7 +80,7 @@ def learn_limits(
         old = np.array([before.jump[tag], before.spike[tag], before.flat[tag]])
         new = old
         if timed and len(values) >= MIN_CHANGES:
-            jump, spike = _jumps(values)
+            jump, spike = jump_limits(values)
             flat, rests = _flat(values, lasted, period, jump, was_checked=np.isfinite(old[2]))
             if len(rests):
                 limits.rests[tag] = rests[0], rests[-1]
@@ -149,7 +149,7 @@ def _reach(
     return float(edge)
 
 
-def _jumps(values: Floats) -> tuple[float, float]:
+def jump_limits(values: Floats) -> tuple[float, float]:
     """The doubtful and the unbelievable move, from the tag's noise and its lasting moves."""
     windows = _windows(values, 8)
     # The standard deviation of a move, were it Gaussian. One reading in twenty may be a spike.

@@ -58,11 +58,14 @@ class NoveltyModel:
         return blamed
 
 
-def learn_novelty(values: Floats, independent: Floats) -> NoveltyModel:
+def learn_novelty(
+    values: Floats, independent: Floats, latest: Floats | None = None
+) -> NoveltyModel:
     """From rows (n, inputs) in time order, with NaN for readings that are not to be used.
 
     Neighbouring rows are alike, so the shrinkage and the limits are set on held-out blocks, and
-    widened where the rows are worth few `independent` (inputs,) ones.
+    widened where the rows are worth few `independent` (inputs,) ones. Most of the `latest` rows
+    will be familiar, however few they are among the rest.
     """
     known = np.isfinite(values).sum(axis=0) > 0
     values = np.where(known, values if len(values) else np.zeros((1, len(known))), 0.0)
@@ -88,8 +91,13 @@ def learn_novelty(values: Floats, independent: Floats) -> NoveltyModel:
     limits = headroom * np.sort(peaks, axis=0)[-2] if peaks else np.full(2, 1e12)
     limits = np.maximum(limits, [kept + 6 * np.sqrt(2 * kept) + 10, 0.05])
     precision = axes / _shrink(variances, shrinkage) @ axes.T
-    weights = _weights(variances, kept, shrinkage) / limits
-    return NoveltyModel(known, mean, scale, low - margin, high + margin, precision, axes, weights)
+    weights = _weights(variances, kept, shrinkage)
+    if latest is not None:
+        lately = ((latest - mean) / scale * known @ axes) ** 2 @ weights
+        limits = np.maximum(limits, _HEADROOM * np.quantile(lately, 0.75, axis=0))
+    return NoveltyModel(
+        known, mean, scale, low - margin, high + margin, precision, axes, weights / limits
+    )
 
 
 def _complete(z: Floats) -> Floats:

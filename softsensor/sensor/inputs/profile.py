@@ -48,10 +48,12 @@ def learn_profile(
     settings: SensorSettings,
     period: float,
     timed: bool,
+    lately: float = np.inf,
 ) -> InputProfile:
     """The checks' limits from `raw` rows, and what is familiar from the `cleaned` training rows.
 
-    Without `cleaned`, the raw rows that pass the checks take their place.
+    Without `cleaned`, the raw rows that pass the checks take their place. The cleaned rows since
+    `lately` show where the plant now works.
     """
     inputs = len(settings.inputs)
     down = plant_down(raw, RunningState(), settings)
@@ -75,7 +77,10 @@ def learn_profile(
         sample = _unmerged(cleaned, spacing)
         periods = float(np.minimum(spacing, np.quantile(spacing, 0.99)).sum())
     correlation = correlation_times(sample.times / period, sample.values)
-    novelty = learn_novelty(sample.values, independent_rows(correlation, periods))
+    latest = cleaned.values[cleaned.times >= lately] if cleaned else sample.values[:0]
+    novelty = learn_novelty(
+        sample.values, independent_rows(correlation, periods), latest if len(latest) else None
+    )
     span = (float(sample.times[0]), float(sample.times[-1])) if len(sample) else (0.0, 0.0)
     reference = Reference(alarm_levels(correlation, periods), span)
     return InputProfile(limits, novelty, correlation, reference)

@@ -3,8 +3,9 @@
 The same causal code cleans the history and the live rows, however they are cut into batches.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,9 +28,11 @@ from softsensor.sensor.inputs.faults import (
     start_checks,
 )
 from softsensor.sensor.inputs.imputation import conditional_means
+from softsensor.sensor.inputs.layout import positions, with_profile
 from softsensor.sensor.inputs.limits import no_limits
 from softsensor.sensor.inputs.novelty import NoveltyModel
 from softsensor.sensor.inputs.profile import InputProfile, learn_profile
+from softsensor.sensor.inputs.rescaling import Rescaling, converted, with_known_ranges
 from softsensor.sensor.records import BAD, Fault
 from softsensor.sensor.settings import SensorSettings
 
@@ -42,12 +45,33 @@ class Influence:
 
     importance: Floats  # (inputs,) shares that sum to 1
     reach: Floats  # (inputs,) how long a reading acts on the estimate
+    used: Bools  # (inputs,) it is one of the model's
     lab_interval: float
 
     @classmethod
-    def of(cls, effects: Sequence[TagEffect], lab_interval: float) -> "Influence":
-        importance, reach = np.array([(i.importance, i.dead_time + i.span) for i in effects]).T
-        return cls(importance, reach, lab_interval if np.isfinite(lab_interval) else 0.0)
+    def of(
+        cls,
+        effects: Sequence[TagEffect],
+        inputs: Sequence[str],
+        tags: Sequence[str],
+        lab_interval: float,
+    ) -> "Influence":
+        """From the effects of a model's inputs, which are among the `tags`."""
+        table = np.zeros((len(tags), 3))
+        table[positions(inputs, tags)] = [
+            (one.importance, one.dead_time + one.span, 1) for one in effects
+        ]
+        importance, reach, used = table.T
+        return cls(importance, reach, used > 0, lab_interval if np.isfinite(lab_interval) else 0.0)
+
+    @cached_property
+    def matters(self) -> Bools:
+        matters: Bools = self.importance >= _NEGLIGIBLE / self.used.sum()
+        return matters
+
+    @cached_property
+    def looks_back(self) -> float:
+        return float(self.reach[self.matters].max(initial=0))
 
 
 @dataclass
@@ -70,7 +94,7 @@ class Recovery:
             return np.zeros(faults.shape, bool)
         lasted = times[:, None] - sound_at
         counts = (faults >= Fault.FROZEN) | (lasted > PERSISTENCE * period)
-        counts &= influence.importance >= _NEGLIGIBLE / len(self.sound)
+        counts &= influence.matters
         ends = times[:, None] + influence.reach + np.minimum(lasted, 2 * influence.lab_interval)
         until = np.maximum.accumulate(np.maximum(np.where(counts, ends, -np.inf), self.until))
         self.until = until[-1].copy()
@@ -89,6 +113,7 @@ class InputState:
     recovery: Recovery
     means: MovingMeans
     off: list[str]  # the tags that the user has taken out of use
+    rescalings: list[Rescaling]  # in the order they began
 
 
 @dataclass(frozen=True)
@@ -101,7 +126,8 @@ class Screened:
     lost: Bools  # (n,) too much is missing for an estimate
 
 
-def start_inputs(settings: SensorSettings, off: Collection[str] = ()) -> InputState:
+def start_inputs(settings: SensorSettings, earlier: InputState | None = None) -> InputState:
+    """Before any row. What has been settled about the tags is kept from an `earlier` state."""
     inputs = len(settings.inputs)
     good_time, *recovery = np.full((3, inputs), -np.inf)
     return InputState(
@@ -111,7 +137,8 @@ def start_inputs(settings: SensorSettings, off: Collection[str] = ()) -> InputSt
         good_time,
         Recovery(*recovery),
         start_means(inputs),
-        [tag for tag in off if tag in settings.inputs],
+        [tag for tag in earlier.off if tag in settings.inputs] if earlier else [],
+        list(earlier.rescalings) if earlier else [],
     )
 
 
@@ -126,8 +153,22 @@ class InputValidator:
     def screen(self, rows: Rows, influence: Influence | None = None) -> Screened:
         return screen(rows, self.profile, self.state, self._settings, influence)
 
-    def adopt(self, profile: InputProfile) -> None:
-        self.profile = profile
+    def adopt(self, profile: InputProfile, tags: Sequence[str]) -> None:
+        """Check by the profile of a new champion, whose inputs are `tags`."""
+        self.profile = with_profile(self.profile or profile, self._settings.inputs, profile, tags)
+
+    def doubts(self, profile: InputProfile, tags: Sequence[str], raw: Rows) -> float:
+        """The share of some rows that a model's profile flags, plus 1 if the inputs drift."""
+        assert self.profile is not None
+        profile = with_profile(self.profile, self._settings.inputs, profile, tags)
+        drifted = bool((input_drift(profile, self.state) >= 1).any())
+        found = screen(raw, profile, start_inputs(self._settings, self.state), self._settings)
+        flagged = ((found.faults > 0) | found.unfamiliar) & profile.novelty.known
+        return drifted + float(flagged.any(axis=1).sum() / max(len(raw), 1))
+
+    def expect_live_rows(self) -> None:
+        """A history may repeat each value in every row, and the live source only changes."""
+        self.state.checks.pace.gap[:] = np.nan
 
     def learn(self, raw: Rows, period: float, timed: bool) -> InputProfile:
         """Learn the profile from rows as they came.
@@ -135,7 +176,7 @@ class InputValidator:
         The first profile also starts the checks afresh, so that those rows can be screened by it.
         """
         if self.profile is None:
-            self.state = start_inputs(self._settings, self.state.off)
+            self.state = start_inputs(self._settings, self.state)
         self.profile = learn_profile(raw, None, self.profile, self._settings, period, timed)
         return self.profile
 
@@ -157,9 +198,10 @@ def screen(
     inputs, off = len(settings.inputs), state.off
     limits = profile.limits if profile else no_limits(inputs)
     novelty = profile.novelty if profile else None
-    bounds = possible_range(limits, settings)
+    bounds = possible_range(limits, with_known_ranges(settings, state.rescalings))
     switched_off = [at for at, tag in enumerate(settings.inputs) if tag in off] if off else []
     down = plant_down(rows, state.running, settings, off)
+    rows = converted(rows, state.rescalings, settings.inputs)
     values = np.empty((len(rows), inputs))
     faults = np.zeros(values.shape, np.uint8)
     unfamiliar, recovering = np.zeros((2, *values.shape), bool)
@@ -230,7 +272,7 @@ def _lost(faults: Codes, novelty: NoveltyModel | None, influence: Influence | No
     if not faults.any():
         return np.zeros(len(faults), bool)
     gone = (faults != Fault.NONE) & (faults != Fault.SPIKE)
-    counted = np.ones(faults.shape[1], bool)
+    counted = influence.used if influence else np.ones(faults.shape[1], bool)
     if novelty and novelty.known.any():
         counted = novelty.known
     shares = counted / counted.sum()

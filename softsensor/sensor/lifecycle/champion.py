@@ -1,5 +1,6 @@
 """The model in service, and the examples that it has learned."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,10 +16,14 @@ from softsensor.sensor.records import LabEntry, lab_columns
 
 
 class Champion:
-    """Owns the blend that makes the estimates. It is handed its examples."""
+    """Owns the blend that makes the estimates. It is handed its examples.
 
-    def __init__(self, model: Model, blend: Blend) -> None:
+    `tags` are the columns of the rows that it is given: by default, just the model's inputs.
+    """
+
+    def __init__(self, model: Model, blend: Blend, tags: Sequence[str] = ()) -> None:
         self.model, self.blend = model, blend
+        self.features = model.features_among(tags or model.settings.inputs)
 
     @classmethod
     def on(
@@ -30,20 +35,32 @@ class Champion:
     ) -> "Champion":
         """A model that has learned the window. It goes on from `blend`, if all in that stands."""
         if len(model.examples):
-            return cls(model, Blend(model.tuned, window.standing(model.examples)))
-        entries, features = window.entries(), model.tuned.features
+            return cls(model, Blend(model.tuned, window.standing(model.examples)), window.tags)
+        entries, features = window.entries(), model.features_among(window.tags)
         if blend is not None and (not entries or _leads(blend.examples, entries)):
             if news := entries[len(blend.examples) :]:
                 blend.learn(window.examples(features, news))
-            return cls(model, blend)
+            return cls(model, blend, window.tags)
+        if not entries and learned:
+            return cls(model, Blend(model.tuned, learned), window.tags)
         if not entries:
             raise SoftSensorError("every lab result is withdrawn, so a model has none to learn")
         earlier = blend.examples if blend else learned
-        return cls(model, Blend(model.tuned, window.examples(features, entries, earlier)))
+        return cls(
+            model, Blend(model.tuned, window.examples(features, entries, earlier)), window.tags
+        )
 
     @property
     def examples(self) -> Examples:
         return self.blend.examples
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.model.settings.inputs
+
+    def has_learned(self, entries: list[LabEntry]) -> bool:
+        """These, and no others."""
+        return len(entries) == len(self.examples) and _leads(self.examples, entries)
 
     @property
     def is_fixed(self) -> bool:
@@ -63,7 +80,7 @@ class Champion:
 
     def estimate(self, times: Floats, rows: CleanedRows | Rows) -> Floats:
         """Estimates at rising times, from the rows up to each."""
-        features = self.model.tuned.features
+        features = self.features
         if isinstance(rows, CleanedRows):
             rows = rows.inputs(times[0] - features.reach, times[-1])
         return self.blend.predict(times, features.at(rows, times))

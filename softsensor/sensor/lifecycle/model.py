@@ -1,10 +1,13 @@
 """A trained model, as plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from softsensor.arrays import Floats
 from softsensor.models.dynamic.data import Examples
+from softsensor.models.dynamic.features import LaggedMeans
 from softsensor.models.dynamic.tuning import Hyperparameters
+from softsensor.sensor.inputs.layout import positions
 from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.settings import SensorSettings
 
@@ -38,6 +41,15 @@ class Model:
     window: tuple[float, float]  # the first and last sampling times that it was trained on
     lab_results: int
     examples: Examples  # empty in a running sensor, which derives them from its rows and ledger
+
+    def features_among(self, tags: Sequence[str]) -> LaggedMeans:
+        """Its features, for rows whose columns are these tags."""
+        features = self.tuned.features
+        return replace(features, tag=positions(self.settings.inputs, tags)[features.tag])
+
+    def was_trained_at(self, sampled: Floats) -> bool:
+        """Whether its training window held any of these sampling times."""
+        return bool(((sampled >= self.window[0]) & (sampled <= self.window[1])).any())
 
     def without_examples(self) -> "Model":
         return replace(self, examples=self.examples[:0].copy())

@@ -9,12 +9,14 @@ from softsensor.models.comparison import FEWEST, beats, rms
 from softsensor.models.dynamic.blend import Blend
 from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.lifecycle.model import Model
-from softsensor.sensor.records import LabEntry, LabState, Outcome, errors_of, lab_columns
+from softsensor.sensor.records import LEARNED, LabEntry, Outcome, errors_of, lab_columns
 
 WATCH_AT = (5, 10, 20, 40)
 """After a promotion, the counts of new lab results at which it is reconsidered."""
 SUSPICIOUS = 1.2
 """A new champion is compared with the old one once its RMSE is this many times the old one's."""
+TIED = "it is no worse, and knows the inputs as they now are"
+DISOWNED = "it was trained on lab results that have been taken back"
 
 
 class Verdict(NamedTuple):
@@ -39,22 +41,38 @@ def judge(
     *,
     frozen: bool,
     needs_approval: bool,
+    outgrown: bool,
 ) -> Verdict:
-    """A challenger wins if it beat the champion on lab results that it was not tuned on."""
+    """A challenger wins if it beat the champion on lab results that it was not tuned on.
+
+    A tie is enough if the inputs have `outgrown` the champion's checks, and not the challenger's.
+    """
     if champion is None:
         return Verdict(Outcome.PROMOTED, "there was no champion")
     ours, theirs = _paired_errors(challenger, champion, took_over, ledger)
     wins = Outcome.WAITING if needs_approval else Outcome.PROMOTED
+    fewer = set(champion.settings.inputs) - set(challenger.settings.inputs)
     if frozen:
         outcome, reason = Outcome.REJECTED, "the sensor is frozen"
+    elif trigger == "void":
+        outcome, reason = Outcome.REJECTED, DISOWNED
+    elif trigger == "settings" and fewer and beats(theirs, ours, margin=0.2, standard_errors=1):
+        outcome, reason = (
+            Outcome.WAITING,
+            "it is clearly worse without the inputs that were removed",
+        )
     elif trigger == "settings":
         outcome, reason = wins, "the champion was trained with other settings"
+    elif trigger == "lab":
+        outcome, reason = wins, "the champion was trained on lab results that no longer hold"
     elif len(ours) < FEWEST:
         outcome, reason = Outcome.REJECTED, "too few lab results to compare it on"
-    elif not beats(ours, theirs, margin=0.01, standard_errors=1):
-        outcome, reason = Outcome.REJECTED, "it was not clearly better than the champion"
-    else:
+    elif beats(ours, theirs, margin=0.01, standard_errors=1):
         outcome, reason = wins, "it beat the champion"
+    elif outgrown and not beats(theirs, ours, margin=0.1, standard_errors=1):
+        outcome, reason = wins, TIED
+    else:
+        outcome, reason = Outcome.REJECTED, "it was not clearly better than the champion"
     if not len(ours):
         return Verdict(outcome, reason)
     return Verdict(outcome, reason, len(ours), rms(theirs), rms(ours))
@@ -70,7 +88,7 @@ def _paired_errors(
     pairs = []
     for sampled, estimate in zip(trial.sampled, trial.estimates, strict=True):
         entry = ledger.find(sampled)
-        if entry and entry.state is LabState.ACCEPTED:
+        if entry and entry.state in LEARNED:
             rival = entry.estimate if sampled > took_over else earlier.get(sampled)
             if rival is not None:
                 pairs.append((estimate, rival, entry.value))

@@ -8,7 +8,7 @@ import numpy as np
 
 from softsensor.arrays import Floats
 from softsensor.errors import SoftSensorError
-from softsensor.models.comparison import rms
+from softsensor.models.comparison import FEWEST, rms
 from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import Examples
 from softsensor.sensor.history.ledger import Ledger
@@ -16,12 +16,20 @@ from softsensor.sensor.history.rows import RowHistory
 from softsensor.sensor.history.window import TrainingWindow
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.model import Model
-from softsensor.sensor.lifecycle.promotion import SUSPICIOUS, WATCH_AT, Verdict, judge, reconsider
+from softsensor.sensor.lifecycle.promotion import (
+    DISOWNED,
+    SUSPICIOUS,
+    WATCH_AT,
+    Verdict,
+    judge,
+    reconsider,
+)
 from softsensor.sensor.lifecycle.training import Retrained
-from softsensor.sensor.records import Decision, Outcome, errors_of
+from softsensor.sensor.records import Decision, LabEntry, Outcome, errors_of
+from softsensor.sensor.settings import SensorSettings
 
 KEPT_MODELS = 10
-"""Besides the champion, the one before it and the one that waits for approval."""
+"""Besides the champion, the one before it, the one that waits, and those of earlier settings."""
 RAMP_ROWS = 10
 """A controller may be reading the estimate, so it moves to a new champion's over so many rows."""
 
@@ -39,6 +47,7 @@ class RegistryState:
     previous_rmse: float | None = None  # the old champion's; the new one is watched while set
     checks_done: int = 0  # of that watch
     frozen: bool = False
+    served: list[int] = field(default_factory=list)  # those fit to come back, latest last
     outcomes: dict[str, int] = field(default_factory=lambda: {o.value: 0 for o in Outcome})
 
 
@@ -63,7 +72,9 @@ class ModelRegistry:
         self.champion: Champion | None = None
         if model := self.models.get(state.champion):
             self.champion = (
-                Champion(model, blend) if blend else Champion.on(window, model, learned=learned)
+                Champion(model, blend, window.tags)
+                if blend
+                else Champion.on(window, model, learned=learned)
             )
 
     @property
@@ -94,7 +105,15 @@ class ModelRegistry:
         if not self.state.previous:
             raise SoftSensorError("there is no earlier champion; `promote` takes any kept version")
 
-    def challenge(self, trained: Retrained, trigger: str, needs_approval: bool) -> Decision:
+    def last_served(self, settings: SensorSettings, before: float = inf) -> Model | None:
+        """The latest champion with such settings that was trained on results before a time."""
+        served = (self.models[version] for version in reversed(self.state.served))
+        alike = (model for model in served if model.settings.recipe == settings.recipe)
+        return next((model for model in alike if model.window[1] < before), None)
+
+    def challenge(
+        self, trained: Retrained, trigger: str, needs_approval: bool, outgrown: bool
+    ) -> Decision:
         """Give a new model its version, judge it, and swap it in if it wins."""
         state, champion = self.state, self.champion.model if self.champion else None
         assert trained.model is not None
@@ -108,31 +127,65 @@ class ModelRegistry:
             trigger,
             frozen=state.frozen,
             needs_approval=needs_approval,
+            outgrown=outgrown,
         )
+        promoted = verdict.outcome is Outcome.PROMOTED
+        return self.carry_out(verdict, trigger, model, trained.blend if promoted else None)
+
+    def carry_out(
+        self, verdict: Verdict, trigger: str, model: Model, blend: Blend | None = None
+    ) -> Decision:
+        """Every promotion goes through here. It is watched, if the old champion could come back."""
+        state = self.state
         if verdict.outcome is Outcome.WAITING:
             state.waiting = model.version
         elif verdict.outcome is Outcome.PROMOTED:
-            self._install(model, trained.blend)
-            state.previous_rmse = None if trigger == "settings" else verdict.champion_rmse
+            rival = self.last_served(model.settings)
+            errors = errors_of(self._judged(WATCH_AT[2]))
+            self._install(model, blend)
+            if rival and rival.version == state.previous:
+                known = errors if len(errors) >= FEWEST else rival.trial.errors
+                state.previous_rmse = verdict.champion_rmse or rms(known)
         return self.decide(verdict, trigger, model)
 
-    def promote(self, model: Model) -> Decision:
-        self._install(model)
-        return self.decide(Verdict(Outcome.PROMOTED, "promoted by hand"), "user", model)
-
     def roll_back(self, verdict: Verdict, trigger: str, blend: Blend | None = None) -> Decision:
-        demoted = self.models[self.state.champion]
-        self._install(self.models[self.state.previous], blend)
-        self.state.previous = 0
+        state = self.state
+        demoted = self.models[state.champion]
+        self._install(self.models[state.previous], blend)
+        state.previous, state.served = 0, [v for v in state.served if v != demoted.version]
         return self.decide(verdict, trigger, demoted)
+
+    def disown(self, sampled: Floats, needs_approval: bool) -> Decision | None:
+        """Far results have been taken back, so no model that was trained on them is to serve.
+
+        If the champion was, the last one from before takes over, where there is one.
+        """
+        state, champion = self.state, self.models[self.state.champion]
+        void = {version for version, model in self.models.items() if model.was_trained_at(sampled)}
+        state.served = [version for version in state.served if version not in void]
+        state.waiting = 0 if state.waiting in void else state.waiting
+        decision, sound = None, self.last_served(champion.settings)
+        if champion.version in void and sound and not state.frozen:
+            if needs_approval:
+                verdict = Verdict(Outcome.WAITING, "it is the last from before a wrong lab result")
+                return self.carry_out(verdict, "lab", sound)
+            state.previous = sound.version
+            decision = self.roll_back(Verdict(Outcome.ROLLED_BACK, DISOWNED), "lab")
+        # What it has published since says nothing about it now, nor is it worth ramping from.
+        state.took_over, state.step, state.previous_rmse = self._rows.time, 0.0, None
+        return decision
+
+    def _judged(self, most: int) -> list[LabEntry]:
+        """The latest results for which the champion published an estimate."""
+        entries = self._ledger.latest(most, after=self.took_over)
+        return [entry for entry in entries if entry.estimate is not None]
 
     def watch(self) -> Decision | None:
         """Roll a promotion back if the old champion would have done clearly better since."""
         state = self.state
         if state.previous_rmse is None or state.frozen:
             return None
-        entries = self._ledger.latest(WATCH_AT[-1], after=self.took_over)
-        entries = [entry for entry in entries if entry.estimate is not None]
+        entries = self._judged(WATCH_AT[-1])
         checks = sum(len(entries) >= count for count in WATCH_AT)
         if checks <= state.checks_done:
             return None
@@ -150,7 +203,7 @@ class ModelRegistry:
             raise SoftSensorError("the sensor has no model yet")
         was, self.state.frozen = self.state.frozen, on
         if on and not was:
-            self.champion = Champion(self._keep(champion.with_examples()), champion.blend)
+            champion.model = self._keep(champion.with_examples())
             self.state.previous_rmse = None
         elif was and not on:
             # It takes over anew, since what it published while frozen says little about it now.
@@ -177,14 +230,15 @@ class ModelRegistry:
         """Every change of champion goes through here."""
         state, old, rows = self.state, self.champion, self._rows.cleaned
         new = Champion.on(self._window, model.without_examples(), blend)
-        self.champion = new = Champion(new.with_examples(), new.blend) if state.frozen else new
-        self._keep(new.model)
+        new.model = self._keep(new.with_examples() if state.frozen else new.model)
+        self.champion = new
         last = rows.times[-1:]
         if old is not None:
             before = old.estimate(last, rows) + self.ramp(last)
             state.step = float((before - new.estimate(last, rows))[0])
         if model.version != state.champion:
             state.previous, state.champion = state.champion, model.version
+            state.served = [*(v for v in state.served if v != model.version), model.version]
             state.waiting = 0 if state.waiting <= model.version else state.waiting
         state.took_over, state.previous_rmse, state.checks_done = float(last[0]), None, 0
 
@@ -192,6 +246,9 @@ class ModelRegistry:
         state = self.state
         self.models[model.version] = model
         needed = {state.champion, state.previous, state.waiting, model.version}
+        last = (self.last_served(self.models[version].settings) for version in state.served)
+        needed.update(sorted({one.version for one in last if one})[-KEPT_MODELS:])
         for version in sorted(self.models.keys() - needed)[:-KEPT_MODELS]:
             del self.models[version]
+        state.served = [version for version in state.served if version in self.models]
         return model

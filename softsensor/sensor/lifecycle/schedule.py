@@ -24,9 +24,12 @@ class Schedule:
     requests: int = 0
     changed_at: float | None = None
     since_change: int | None = None  # lab results since then, until a new model answers it
+    unfamiliar: int = 0  # lab results that came in unfamiliar rows since the last request
+    awaits_inputs: bool = False  # the settings have changed, and name tags that are not yet known
 
-    def count(self, results: int) -> None:
+    def count(self, results: int, unfamiliar: bool = False) -> None:
         self.fresh += results
+        self.unfamiliar += results * unfamiliar
         if self.since_change is not None:
             self.since_change += results
             if self.since_change > LASTING_CHANGE:
@@ -38,17 +41,23 @@ class Schedule:
             return self.not_before
         return inf if every is None or self.last is None else self.last + every
 
-    def trigger(self, now: float | None, every: float | None, learned: int) -> str | None:
+    def trigger(
+        self, now: float | None, every: float | None, learned: int, inputs_known: bool
+    ) -> str | None:
         """Why a retraining is due, if one is. The champion has `learned` lab results, or 0."""
         if now is None or self.running or now < (self.not_before or -inf):
             return None
         if not learned:
             return "first"
+        if self.awaits_inputs and inputs_known:
+            return "settings"
         if self.asked:
             return self.asked
         since = self.since_change or 0
         if since >= AFTER_CHANGE and self.fresh >= max(since / 3, learned / 40, 8):
             return "drift"
+        if self.unfamiliar >= max(AFTER_CHANGE, learned / 50):
+            return "inputs"
         if every is None:
             return "schedule" if self.fresh >= max(learned / 10, FEWEST) else None
         return "schedule" if now >= (self.last or -inf) + every else None
@@ -56,17 +65,18 @@ class Schedule:
     def start(self, trigger: str, now: float | None) -> None:
         self.running, self.in_hand, self.last = trigger, self.fresh, now
         self.asked = self.not_before = None
+        self.awaits_inputs &= trigger != "settings"
 
     def finish(self) -> str:
         """Returns the trigger."""
         trigger, self.running, self.failures = self.running, None, 0
-        self.fresh, self.in_hand = self.fresh - self.in_hand, 0
+        self.fresh, self.in_hand, self.unfamiliar = self.fresh - self.in_hand, 0, 0
         return trigger or "request"
 
     def give_up(self, now: float, period: float) -> str:
         """Try again later, and later still each time. Returns the trigger."""
         trigger, self.running, self.in_hand = self.running or "request", None, 0
-        self.asked = None if trigger == "first" else self.asked or trigger
+        self.asked = self.asked or (None if trigger in ("first", "void") else trigger)
         self.not_before = now + min(30 * period, 600) * 2 ** min(self.failures, 4)
         self.failures += 1
         return trigger
@@ -74,11 +84,21 @@ class Schedule:
     def interrupt(self) -> None:
         """A retraining that died with its process is asked for again."""
         if self.running:
-            self.asked = None if self.running == "first" else self.running
+            self.asked = self.asked if self.running in ("first", "void") else self.running
             self.running, self.in_hand = None, 0
 
-    def ask(self) -> None:
-        self.asked, self.not_before = self.asked or "request", None
+    def ask(self, trigger: str = "request") -> None:
+        """A plain request gives way to any other trigger."""
+        self.asked = trigger if self.asked in (None, "request") else self.asked
+        self.not_before = None
+
+    def disown(self, sampled: float) -> None:
+        """A far result has been taken back. It was no change, and a model in training has it."""
+        if self.running:
+            self.interrupt()
+            self.running = "void"
+        if (self.changed_at or -inf) >= sampled:
+            self.changed_at = self.since_change = None
 
     def note_change(self, time: float, results: int) -> None:
         """The plant changed at a time, and so many lab results have been sampled since."""
@@ -95,4 +115,6 @@ class Schedule:
         held_out = min(max(HELD_OUT, min(count // 20, 200)), count // 3)
         if self.since_change is not None:
             held_out = min(held_out, max(self.since_change, AFTER_CHANGE) // 2)
+        if self.running == "inputs":
+            held_out = min(held_out, self.unfamiliar // 2)
         return self.requests, held_out

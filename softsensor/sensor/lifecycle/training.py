@@ -1,6 +1,7 @@
 """Training a challenger: data in, model out, wherever it runs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +12,11 @@ from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import Examples, KnownLag, TrainingData, TuningOptions
 from softsensor.models.dynamic.tuning import Hyperparameters, tune
 from softsensor.search.workers import Progress, Workers, one_blas_thread, stage
+from softsensor.sensor.inputs.faults import possible_range
 from softsensor.sensor.inputs.profile import InputProfile, learn_profile
+from softsensor.sensor.inputs.rescaling import Rescaling, converted, in_force, with_known_ranges
 from softsensor.sensor.lifecycle.model import Model, Trial
+from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings, TagSettings
 
 
@@ -28,6 +32,7 @@ class RetrainRequest:
     profile: InputProfile
     raw: Rows | None  # the latest rows as they came, to bring the profile up to date
     usable: Bools  # which of the window's rows show the plant at work
+    rescalings: Sequence[Rescaling] = ()
 
 
 @dataclass(frozen=True)
@@ -84,19 +89,35 @@ def _train(request: RetrainRequest, workers: Workers, progress: Progress | None)
     profile = request.profile
     if request.raw is not None:
         cleaned = Rows(window.rows.times[request.usable], window.rows.values[request.usable])
-        profile = learn_profile(
-            request.raw, cleaned, profile, settings, window.period, window.timed
-        )
+        known = with_known_ranges(settings, request.rescalings)
+        raw = converted(request.raw, request.rescalings, settings.inputs)
+        raw = raw if first else _before_any_move(raw, profile, known)
+        lately = latest.sampled.min() if window.timed and not first else np.inf
+        profile = learn_profile(raw, cleaned, profile, known, window.period, window.timed, lately)
+    scales = [in_force(request.rescalings, tag, np.inf).scale for tag in settings.inputs]
+    effects = [
+        replace(one, gain=one.gain / by) for one, by in zip(tuned.effects, scales, strict=True)
+    ]
     return Model(
         version=0,
         settings=settings,
         timed=window.timed,
         period=window.period,
         seed=seed,
-        tuned=tuned,
+        tuned=replace(tuned, effects=effects),
         profile=profile,
         trial=Trial(latest.sampled, latest.y, estimates, blind),
         window=(float(np.min(window.sampled)), float(np.max(window.sampled))),
         lab_results=len(window.values),
         examples=examples,
     )
+
+
+def _before_any_move(raw: Rows, profile: InputProfile, settings: SensorSettings) -> Rows:
+    """A tag that is out of range now must not widen its limits: the model has not seen it there."""
+    low, high = possible_range(profile.limits, settings)
+    values = raw.values.copy()
+    inputs = values[:, : len(low)]
+    comes_back = np.logical_or.accumulate(((inputs >= low) & (inputs <= high))[::-1])[::-1]
+    inputs[~comes_back & np.isfinite(inputs)] = BAD
+    return Rows(raw.times, values)

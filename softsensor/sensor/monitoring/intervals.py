@@ -1,5 +1,6 @@
 """Prediction intervals, by adaptive conformal inference on the errors against the lab."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import ceil
 
@@ -25,10 +26,17 @@ class Calibration:
 
     def note(self, entry: LabEntry) -> None:
         """Widen after a miss, and narrow a ninth as much after a hit."""
-        if entry.error is not None:
-            least, most = STRETCH_LIMITS
-            step = STRETCH_GAIN * (COVERAGE - entry.covered)
-            self.stretch = min(max(self.stretch + step, least), most)
+        least, most = STRETCH_LIMITS
+        self.stretch = min(max(self.stretch + _step(entry), least), most)
+
+    def without(self, entries: Sequence[LabEntry]) -> float:
+        """The stretch, had these not been noted. A limit may have kept some of them from acting."""
+        undone = self.stretch - sum(map(_step, entries))
+        return float(np.clip(undone, min(self.stretch, 0), max(self.stretch, 0)))
+
+
+def _step(entry: LabEntry) -> float:
+    return 0.0 if entry.error is None else STRETCH_GAIN * (COVERAGE - entry.covered)
 
 
 def half_width(errors: Floats) -> float:

@@ -1,7 +1,8 @@
 """Turns a model's numbers into estimates: with an interval, a quality and reasons."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from math import inf
 
 import numpy as np
@@ -10,7 +11,7 @@ from softsensor.arrays import Bools, Floats
 from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.history.outliers import OutlierTest
 from softsensor.sensor.history.rows import GAP
-from softsensor.sensor.inputs.validation import Screened
+from softsensor.sensor.inputs.validation import Influence, Screened
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.monitoring.intervals import Calibration, half_width
 from softsensor.sensor.monitoring.performance import REFERENCE_RESULTS, Performance, measure
@@ -18,6 +19,13 @@ from softsensor.sensor.monitoring.quality import grade
 from softsensor.sensor.monitoring.restart import RestartTracker
 from softsensor.sensor.records import VALID_FOR, Estimates, LabEntry, Quality, Reason
 from softsensor.sensor.settings import SensorSettings
+
+BEYOND = 0.5
+"""How far past the range of the lab results an estimate may go, in spans of that range."""
+WIDE = 3.0
+"""A good estimate's interval is at most this many times as wide as usual."""
+USELESS = 2.5
+"""And its half-width is at most this many standard deviations of the lab results."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,13 @@ class Review:
     range: tuple[float, float]  # that estimates are kept within
     tolerance: float | None  # what counts as a hit
     blind_width: float  # the interval's half-width while no lab result corrects the model
+    lab_range: tuple[float, float] = (-inf, inf)  # of the results that the champion has learned
+    widest: float = inf  # the half-width beyond which an estimate is not good
+
+    def limited(self, raw: Floats) -> Floats:
+        """Kept to what the lab results support, and to what is possible."""
+        low, high = self.lab_range
+        return raw.clip(low - BEYOND * (high - low), high + BEYOND * (high - low)).clip(*self.range)
 
 
 @dataclass
@@ -75,19 +90,35 @@ class Monitor:
         """Start the record of errors afresh, from a new model's trial."""
         self.state.calibration = Calibration(trial_errors[-REFERENCE_RESULTS:], time)
 
+    def disown(self, since: float, ledger: Ledger, champion: Champion, now: float | None) -> None:
+        """Estimates since a time rested on a wrong lab result. Judge the champion as it is now."""
+        latest, old = champion.examples[-REFERENCE_RESULTS:], self.state.calibration
+        errors = champion.blend.unseen(len(latest)) - latest.y
+        for at, entry in enumerate(map(ledger.find, latest.sampled.tolist())):
+            if entry and entry.error is not None and entry.sampled < since:
+                errors[at] = entry.error
+        noted = takewhile(lambda entry: entry.sampled >= since, ledger.before())
+        # The earliest of all its estimates rest on next to nothing.
+        errors = errors[-(3 * len(champion.examples) // 4 + 1) :]
+        self.state.calibration = Calibration(errors, now, old.without(list(noted)))
+
     def reassess(self, ledger: Ledger, champion: Champion, took_over: float) -> None:
         settings, values, trial = self._settings, champion.examples.y, champion.model.trial
         tolerance = settings.tolerance or float(values.std()) / 2
         performance = measure(ledger, self.state.calibration, took_over, tolerance)
+        low, high = float(values.min()), float(values.max())
         possible = self._without_model.range
         # Most qualities cannot be negative, so one that never was is kept from becoming so.
-        never_negative = settings.range is None and values.min() >= 0
+        allowed = (0.0, inf) if settings.range is None and low >= 0 else possible
+        widest = np.fmin(WIDE * performance.usual_width, USELESS * values.std())
         self.state.review = Review(
             performance,
             OutlierTest.of(performance.surprise, values, possible),
-            (0.0, inf) if never_negative else possible,
+            allowed,
             tolerance,
             blind_width=max(half_width(trial.blind - trial.values), performance.half_width),
+            lab_range=(low, high),
+            widest=float(widest) or inf,
         )
         self.state.restart.reconsider(ledger, champion)
 
@@ -97,12 +128,17 @@ class Monitor:
         raw: Floats,
         ramp: Floats,
         screened: Screened,
+        influence: Influence | None,
         last_row: float | None,
         period: float,
         version: int,
         frozen: bool,
+        disowned: bool,
     ) -> Estimates:
-        """The estimates for the next rows. `raw` is the champion's answer, or NaN for none."""
+        """The estimates for the next rows. `raw` is the champion's answer, or NaN for none.
+
+        A champion is `disowned` while it is being replaced, for being tuned on wrong lab results.
+        """
         restart, review, performance = self.state.restart, self.review, self.review.performance
         spacing = restart.spacing(times, last_row, period).clip(self._settings.period or 0)
         in_doubt, correction = restart.in_doubt, restart.correction
@@ -114,7 +150,8 @@ class Monitor:
         raw = raw + (ramp + np.where(restarted, 0, correction))
         raw[~np.isfinite(raw)] = np.nan
         width = np.where(overdue | doubtful | frozen, review.blind_width, performance.half_width)
-        estimate = raw.clip(*review.range)
+        estimate, (low, high) = review.limited(raw), review.lab_range
+        looks_back = influence.looks_back if influence else 0.0
         lower, upper = np.array([estimate - width, estimate + width]).clip(*review.range)
 
         flags: dict[Reason, Bools | bool] = {
@@ -122,10 +159,16 @@ class Monitor:
             Reason.PLANT_DOWN: screened.down,
             Reason.INPUTS_LOST: np.isnan(raw),
             Reason.LIMITED: estimate != raw,
+            Reason.BEYOND_LABS: (estimate < low) | (estimate > high),
+            Reason.WIDE_INTERVAL: width + np.abs(ramp) > review.widest,
+            Reason.NO_PAST: restart.past(times, last_row, spacing) < looks_back,
             Reason.RESTARTED: doubtful,
             Reason.LAB_OVERDUE: overdue,
+            Reason.LAB_DISAGREES: disowned,
             **dict.fromkeys(performance.reasons, True),
         }
+        if influence and not influence.used.all():
+            screened = replace(screened, faults=screened.faults * influence.used)
         quality, reasons = grade(flags, screened, self._settings.inputs)
         counts = self.state.latest.counts + np.bincount(quality, minlength=len(Quality))
         running = not screened.down[-1]

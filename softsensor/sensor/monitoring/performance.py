@@ -9,16 +9,17 @@ import numpy as np
 from softsensor.arrays import Floats
 from softsensor.models.comparison import beats, rms
 from softsensor.models.metrics import hit_rate, mae
-from softsensor.sensor.history.ledger import LEARNABLE, Ledger
+from softsensor.sensor.history.ledger import Ledger
+from softsensor.sensor.history.outliers import SURPRISE
 from softsensor.sensor.monitoring.intervals import INTERVAL_RESULTS, Calibration, half_width
-from softsensor.sensor.records import LabEntry, LabState, Reason, errors_of
+from softsensor.sensor.records import LEARNABLE, LEARNED, LabEntry, LabState, Reason, errors_of
 
 RECENT = 30
 """Lab results behind the error metrics and the test for drift."""
 REFERENCE_RESULTS = 200
 """Earlier ones, which that test compares them with."""
-SURPRISE = 3.5
-"""In half-widths of the interval: nearly six standard deviations."""
+USUAL_RESULTS = 80
+"""Those whose intervals say what width is usual."""
 MIN_REFERENCE = 10
 _EVIDENCE_NEEDED = 6.0
 _CEILING = 2.0
@@ -29,6 +30,7 @@ class Performance:
     """The defaults are those of a sensor with no model."""
 
     half_width: float = np.nan
+    usual_width: float = np.nan  # the median of the half-widths that were published
     surprise: float = inf  # an error beyond this is not believed at once
     drift: float | None = None  # of the errors; 1 is the alarm level
     changed_at: float | None = None  # set while drift is confirmed
@@ -47,7 +49,7 @@ class Performance:
 
 def _judged(ledger: Ledger, count: int) -> list[LabEntry]:
     """The latest accepted results that had a published estimate, oldest first."""
-    accepted = islice(ledger.before(inf, LabState.ACCEPTED), 2 * count)
+    accepted = islice(ledger.before(inf, *LEARNED), 2 * count)
     return list(islice((entry for entry in accepted if entry.estimate is not None), count))[::-1]
 
 
@@ -66,22 +68,26 @@ def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: flo
 
     recent, missed = entries[-RECENT:], errors[-RECENT:]
     values, estimates = np.array([(e.value, e.estimate) for e in recent], float).reshape(-1, 2).T
-    pairs = [(e.estimate, e.last_lab, e.value) for e in recent if e.last_lab is not None]
-    table = np.array(pairs, float).reshape(-1, 3)
-    ours, held = (table[:, :2] - table[:, 2:]).T
+    pairs = [(e.estimate, e.last_lab, e.value, e.sampled) for e in recent if e.last_lab is not None]
+    table = np.array(pairs, float).reshape(-1, 4)
+    ours, held = (table[:, :2] - table[:, 2:3]).T
+    counts = table[:, 3] > (state.since or -inf)
+    widths = np.array([entry.half_width for entry in entries[-USUAL_RESULTS:]], float)
     covered = [entry.covered for entry in entries[-INTERVAL_RESULTS:]]
     latest = next(ledger.before(inf, *LEARNABLE), None)
     far_off = own > 0 and abs(errors[-1]) > 2 * max(width, typical)
     warnings = {
         Reason.LAB_SUSPECT: latest is not None and latest.state is LabState.SUSPECT,
+        Reason.LAB_PROVISIONAL: ledger.counts[LabState.PROVISIONAL] > 0,
         Reason.LAB_DISAGREES: changed_at is not None or far_off,
-        Reason.LOSING: beats(held, ours, margin=0.2, standard_errors=2.5),
+        Reason.LOSING: beats(held[counts], ours[counts], margin=0.2, standard_errors=2.5),
     }
 
     heard = np.unique([entry.used_from for entry in islice(ledger.before(), 50)])
     gaps = np.sort(np.diff(heard)) if len(heard) > 2 else np.full(2, inf)
     return Performance(
         half_width=width,
+        usual_width=float(np.median(widths)) if len(widths) else np.nan,
         # A target that often spikes has shown that large errors can be real.
         surprise=max(SURPRISE * max(width, typical), 1.3 * np.sort(np.abs(pool))[-2]),
         drift=drift,

@@ -7,6 +7,7 @@ import numpy as np
 
 from softsensor.arrays import Bools, Floats
 from softsensor.sensor.history.ledger import Ledger
+from softsensor.sensor.inputs.faults import PERSISTENCE
 from softsensor.sensor.lifecycle.champion import Champion
 
 LONG_STOP = 86400.0
@@ -26,6 +27,7 @@ class RestartTracker:
     in_doubt: bool = False
     correction: float = 0.0
     gaps: list[float] = field(default_factory=list)  # between the latest rows
+    unbroken: float | None = None  # the first row after the latest gap
 
     def follow(self, times: Floats, down: Bools, long_stop: float) -> tuple[Bools, Floats]:
         """For each row: whether these rows have had a restart by then, and the last resumption."""
@@ -35,8 +37,21 @@ class RestartTracker:
         self.last_up = float(ups[-1]) if ups[-1] > -inf else None
         self.resumed = float(resumed[-1]) if resumed[-1] > -inf else None
         if restart.any():
-            self.restarted, self.in_doubt, self.correction = float(times[restart][-1]), True, 0.0
+            self.begin(float(times[restart][-1]))
         return np.logical_or.accumulate(restart), resumed
+
+    def begin(self, time: float) -> None:
+        self.restarted, self.in_doubt, self.correction = time, True, 0.0
+
+    def past(self, times: Floats, last: float | None, spacing: Floats) -> Floats:
+        """For each row, how far back the rows go without a gap. A few missing ones make none."""
+        gaps = times - np.append(-inf if last is None else last, times[:-1])
+        after_gap = gaps > (PERSISTENCE + 1.5) * spacing
+        earlier = -inf if self.unbroken is None else self.unbroken
+        first = np.maximum.accumulate(np.where(after_gap, times, earlier))
+        self.unbroken = float(first[-1]) if first[-1] > -inf else None
+        past: Floats = times - first + spacing
+        return past
 
     def spacing(self, times: Floats, last: float | None, period: float) -> Floats:
         """For each row, the median of the nine gaps that lead up to it."""

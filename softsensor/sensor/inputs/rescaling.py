@@ -1,0 +1,88 @@
+"""Tags that have moved to a new level for good, as after a revamp or a change of units.
+
+Their readings are converted to the scale that the sensor knows, so all that it has learned stays
+of use. Whatever the conversion gets wrong is then learned from the lab, like any other change.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from softsensor.arrays import Floats, Rows
+from softsensor.sensor.inputs.limits import MIN_CHANGES, jump_limits
+from softsensor.sensor.inputs.profile import InputProfile
+from softsensor.sensor.settings import SensorSettings
+
+_LIKE = 1.6  # two scales within this factor are alike
+_FAMILIAR = 0.9  # the share of the readings that a conversion must bring into the familiar range
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """From a time on, a tag reads `scale` times what the sensor knows it as, plus `offset`."""
+
+    tag: str
+    since: float
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def known(self, readings: Floats) -> Floats:
+        return (readings - self.offset) / self.scale
+
+
+def in_force(rescalings: Sequence[Rescaling], tag: str, time: float) -> Rescaling:
+    own = [one for one in rescalings if one.tag == tag and one.since <= time]
+    return own[-1] if own else Rescaling(tag, -np.inf)
+
+
+def converted(rows: Rows, rescalings: Sequence[Rescaling], tags: Sequence[str]) -> Rows:
+    """The rows, with each tag on the scale that the sensor knows."""
+    values = rows.values.copy() if rescalings else rows.values
+    for one in rescalings:
+        cells = slice(rows.times.searchsorted(one.since), None), tags.index(one.tag)
+        values[cells] = one.known(rows.values[cells])
+    return Rows(rows.times, values)
+
+
+def with_known_ranges(settings: SensorSettings, rescalings: Sequence[Rescaling]) -> SensorSettings:
+    """A range that the user has set is in the tag's present units, so it is converted too."""
+    tags = dict(settings.tags)
+    for one in rescalings:
+        if (own := settings.tags.get(one.tag)) and own.range:
+            tags[one.tag] = own.model_copy(update={"range": tuple(one.known(np.array(own.range)))})
+    return settings.model_copy(update={"tags": tags}) if rescalings else settings
+
+
+def find_rescaling(
+    readings: Floats,
+    before: float,
+    column: int,
+    profile: InputProfile,
+    new: Rescaling,
+    earlier: Sequence[Rescaling],
+) -> Rescaling:
+    """What brings a tag's readings since it moved back to where it stood `before`.
+
+    A scale that it has had already is tried first. Otherwise the size of its moves tells whether
+    it was multiplied or shifted, and it is taken to have gone on without a step.
+    """
+    novelty, settled = profile.novelty, readings[len(readings) // 2 :]
+    changes = settled[np.diff(settled, prepend=np.nan) != 0]
+    moves = None
+    if len(changes) >= MIN_CHANGES / 2:
+        old, now = profile.limits.jump[column], jump_limits(changes)[0]
+        moves = now / old if np.isfinite(old + now) else settled.std() / novelty.scale[column]
+    options = [(one.scale, one.offset) for one in earlier]
+    for known, read in (before, readings[0]), (novelty.mean[column], np.median(settled)):
+        scales = [read / known, 1.0] if known * read > 0 else [1.0]
+        if moves:
+            scales = [min(scales, key=lambda scale: abs(np.log(scale / moves))), moves]
+        options += [(scale, read - scale * known) for scale in scales]
+    for scale, offset in options:
+        found = Rescaling(new.tag, new.since, float(scale), float(offset))
+        values = found.known(settled)
+        familiar = (values >= novelty.low[column]) & (values <= novelty.high[column])
+        if familiar.mean() >= _FAMILIAR and 1 / _LIKE <= scale / (moves or scale) <= _LIKE:
+            break
+    return found
