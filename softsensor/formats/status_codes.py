@@ -50,14 +50,14 @@ def _is_good_code(code: int, scheme: QualityCodes) -> bool:
             return code == 192
 
 
-def lab_value(text: str) -> tuple[float, bool]:
-    """A lab result's number, and whether it is a detection limit, as in `<0.05`.
+def lab_value(text: str) -> tuple[float, bool, str]:
+    """A lab result's number, whether it is a detection limit as in `<0.05`, and then its side.
 
     Raises ValueError if the text holds no finite number.
     """
     text = text.strip()
-    censored = text.startswith(("<", ">", "≤", "≥"))
-    value = float(text[1:].removeprefix("=") if censored else text)
+    side = {"<": "<", "≤": "<", ">": ">", "≥": ">"}.get(text[:1], "")
+    value = float(text[1:].removeprefix("=") if side else text)
     if not math.isfinite(value):
         raise ValueError(f"{text!r} is not a finite number")
-    return value, censored
+    return value, bool(side), side

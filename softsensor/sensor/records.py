@@ -29,6 +29,7 @@ class LabResult:
     known: float  # it is used from the first row at or after this time
     value: float | None  # None withdraws the result
     censored: bool = False  # the value is a detection limit, as in `<0.05`
+    side: str = ""  # of that limit: `<` or `>`. Format version 1 did not store it
 
 
 VALID_FOR = 3
@@ -136,6 +137,7 @@ class LabEntry:
     last_lab: float | None = None  # what holding the last lab value would have said
     used_from: float = 0.0  # just after the last row that was scored without it
     held_until: float | None = None  # an analyser repeated the value until then
+    side: str = ""  # as in its LabResult
 
     @property
     def error(self) -> float | None:
@@ -146,7 +148,9 @@ class LabEntry:
     def result(self) -> LabResult:
         """The word that would enter it again."""
         value = None if self.state is LabState.WITHDRAWN else self.value
-        return LabResult(self.sampled, self.known, value, self.state is LabState.CENSORED)
+        return LabResult(
+            self.sampled, self.known, value, self.state is LabState.CENSORED, self.side
+        )
 
     @property
     def half_width(self) -> float | None:

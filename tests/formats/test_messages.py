@@ -314,7 +314,7 @@ def test_lab_messages():
     assert [lab.result for lab in results["SI"]] == [
         LabResult(T, T + 3600, 0.48),
         LabResult(T, math.inf, None),
-        LabResult(T, math.inf, 0.05, censored=True),
+        LabResult(T, math.inf, 0.05, censored=True, side="<"),
     ]
     assert [refusal.reason for refusal in refusals] == ["bad_value", "impossible_time"]
 

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from softsensor.arrays import Bools, Floats, Ints
 from softsensor.durations import format_duration
@@ -45,7 +46,8 @@ def lab_results(
     here &= at_the_sample_point(export, tag.rows, here)
     rows, sampled, values = tag.rows[here], tag.times[here], tag.values[here]
     withdrawn = word[here] == Word.WITHDRAWAL
-    censored = _read_limits(export, tag.column, rows, values)
+    sides = np.where(withdrawn, "", _read_limits(export, tag.column, rows, values))
+    censored = sides != ""
     known, reported = _known(export, rows, sampled, settings) if timed else (sampled, False)
 
     usable = np.flatnonzero(np.isfinite(values) | withdrawn)
@@ -66,7 +68,7 @@ def lab_results(
             "most lab results are 0; where that means no sample, leave the cell blank"
         )
     results = np.where(withdrawn, None, values)
-    fields = (field[order].tolist() for field in (sampled, known, results, censored & ~withdrawn))
+    fields = (field[order].tolist() for field in (sampled, known, results, censored, sides))
     return list(map(LabResult, *fields)), reported
 
 
@@ -124,12 +126,12 @@ def at_the_sample_point(export: Export, rows: Ints, filled: Bools) -> Bools:
     return filled
 
 
-def _read_limits(export: Export, column: int, rows: Ints, values: Floats) -> Bools:
-    """Puts the limits of cells such as `<0.05` into `values`, and says which they are."""
-    censored = np.zeros(len(rows), bool)
+def _read_limits(export: Export, column: int, rows: Ints, values: Floats) -> NDArray[np.str_]:
+    """Puts the limits of cells such as `<0.05` into `values`, and gives their sides."""
+    sides = np.full(len(rows), "")
     odd = np.flatnonzero(np.isinf(values))
     cells, which = distinct(export.columns.cells[column].take(rows[odd]))
-    limits = np.full(len(cells), np.inf)
+    limits, signs = np.full(len(cells), np.inf), np.full(len(cells), "")
     for i, cell in enumerate(cells):
         sign, digits = re.split(r"(?=[-\w.,])|$", folded(cell), maxsplit=1)
         try:
@@ -137,10 +139,10 @@ def _read_limits(export: Export, column: int, rows: Ints, values: Floats) -> Boo
         except AmbiguousNumber:
             raise export.columns.ambiguous(column, digits) from None
         with suppress(ValueError):
-            limit, is_limit = lab_value(f"{sign}{number}")
+            limit, is_limit, signs[i] = lab_value(f"{sign}{number}")
             limits[i] = limit if is_limit else np.inf
-    values[odd], censored[odd] = limits[which], np.isfinite(limits[which])
-    return censored
+    values[odd], sides[odd] = limits[which], signs[which]
+    return sides
 
 
 def _known(

@@ -273,15 +273,15 @@ class LabDecoder:
         return LabMessage(result, zoned, record.timestamp / 1e3, record.offset)
 
 
-def _lab_value(value: Any) -> tuple[float | None, bool]:
-    """The number, or None for a withdrawal, and whether it is a detection limit."""
+def _lab_value(value: Any) -> tuple[float | None, bool, str]:
+    """The number, or None for a withdrawal, whether it is a detection limit, and its side."""
     if value is None:
-        return None, False
+        return None, False, ""
     try:
         if type(value) is str:
             return lab_value(value)
         if type(value) in (int, float) and isfinite(value):
-            return float(value), False
+            return float(value), False, ""
     except (ValueError, OverflowError):
         pass
     raise Rejected(Rejection.BAD_VALUE, "the result is not a number, a limit or null")

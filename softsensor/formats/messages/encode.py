@@ -88,7 +88,7 @@ def dead_letter(
 
 def lab_message(lab: LabResult, target: str, zoned: bool = True, reported: bool = True) -> bytes:
     sampled, known = _times((lab.sampled, lab.known), zoned)
-    value = f"<{lab.value}" if lab.censored else lab.value
+    value = f"{lab.side}{lab.value}" if lab.side else lab.value
     return _encoder.encode(
         {"time": sampled} | ({"reported": known} if reported else {}) | {target: value}
     )

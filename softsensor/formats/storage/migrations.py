@@ -49,6 +49,8 @@ def _snapshot_from_1(snapshot: Tree) -> None:
     state["inputs"]["checks"]["pace"] = {"gap": gap, "since": since, "repeats": repeats}
     state["schedule"] |= {"unfamiliar": 0, "awaits_inputs": False}
     state["waiting_labs"] = history.pop("waiting")
+    for lab in (*snapshot["labs"], *state["waiting_labs"]):
+        lab["side"] = ""
     _rename(state, roster="registry")
     _rename(registry := state["registry"], promised="previous_rmse", watched="checks_done")
     registry["served"] = [registry[role] for role in ("previous", "champion") if registry[role]]

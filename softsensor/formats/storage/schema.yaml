@@ -30,7 +30,7 @@ records:
   MovingMeans: sums:array weights:array stepped:array step_time:array
   Rescaling: tag:str since:float scale:float offset:float
   HistoryState: period:float? rows_seen:int thinned_to:int
-  LabResult: sampled:float known:float value:float? censored:bool
+  LabResult: sampled:float known:float value:float? censored:bool side:str
   WindowState: start:float floor:float
   RegistryState: champion:int previous:int waiting:int latest:int took_over:float? step:float
     previous_rmse:float? checks_done:int frozen:bool served:int[] outcomes:int{}
@@ -58,7 +58,7 @@ records:
     weights:array
   Reference: levels:array span:float[]
   LabEntry: sampled:float known:float value:float? state:LabState estimate:float? lower:float?
-    upper:float? last_lab:float? used_from:float held_until:float?
+    upper:float? last_lab:float? used_from:float held_until:float? side:str
   # A model.
   Model: version:int settings:SensorSettings timed:bool period:float seed:int tuned:Hyperparameters
     profile:InputProfile trial:Trial window:float[] lab_results:int examples:Examples

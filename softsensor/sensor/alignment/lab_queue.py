@@ -9,6 +9,7 @@ from softsensor.arrays import Bools, Floats
 from softsensor.sensor.records import LabResult
 
 _SAMPLED, _KNOWN, _VALUE, _CENSORED, _STAMP = range(5)
+_LIMITS = ((False, ""), (True, ""), (True, "<"), (True, ">"))  # by their code in the table
 
 
 class LabQueue:
@@ -23,8 +24,9 @@ class LabQueue:
     def add(self, labs: Sequence[tuple[LabResult, float]]) -> None:
         """Results, each with its Kafka timestamp."""
         lines = [
-            (lab.sampled, lab.known, nan if lab.value is None else lab.value, lab.censored, stamp)
+            (lab.sampled, lab.known, nan if lab.value is None else lab.value, limit, stamp)
             for lab, stamp in labs
+            for limit in [_LIMITS.index((lab.censored, lab.side))]
         ]
         self.table = np.concatenate([self.table, np.reshape(lines, (-1, 5))])
 
@@ -69,8 +71,7 @@ class LabQueue:
                 due[at] = True
             elif due[at]:
                 replaced[sampled] = known
-                labs.append(
-                    LabResult(sampled, known, None if isnan(value) else value, censored > 0)
-                )
+                limit = _LIMITS[int(censored)]
+                labs.append(LabResult(sampled, known, None if isnan(value) else value, *limit))
         self.table = table[~due]
         return labs[::-1]

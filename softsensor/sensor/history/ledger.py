@@ -116,7 +116,8 @@ class Ledger:
             return [self.put(held)]
         old, changes = self.find(entry.sampled), []
         censored = entry.state is LabState.CENSORED
-        if old and old.value == entry.value and censored == (old.state is LabState.CENSORED):
+        same = old and (old.value, old.side) == (entry.value, entry.side)
+        if old and same and censored == (old.state is LabState.CENSORED):
             return []
         if entry.state is LabState.ACCEPTED:
             at = self._place(entry.sampled)
@@ -238,7 +239,7 @@ class Ledger:
         missed = len(times) if rows.state.rows_seen else times.searchsorted(usable_at(lab))
         used_from = nextafter(max(lab.sampled, times[missed - 1] if missed else -inf), inf)
         known = max(lab.known, lab.sampled)
-        entry = LabEntry(lab.sampled, known, value, state, used_from=used_from)
+        entry = LabEntry(lab.sampled, known, value, state, used_from=used_from, side=lab.side)
         row = rows.row_at(lab.sampled)
         if row is None or isnan(published[row, 0]):
             return entry
@@ -255,6 +256,8 @@ class Ledger:
         """
         last = next(self.before(entry.sampled), None)
         if not last or entry.value is None or last.value != entry.value or self.find(entry.sampled):
+            return None
+        if last.side != entry.side:
             return None
         if last.held_until is None:
             recent = list(islice(self.before(entry.sampled), 22))
