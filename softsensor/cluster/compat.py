@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from softsensor.errors import SoftSensorError
 
 OBJECT_STORE_BYTES = 256 * 2**20  # what does not fit goes to the node's folder
+_INNER = "ray"  # Ray opens its folders to all users, so they lie inside one that is closed to them
 _ENVIRONMENT = {
     # Despite its name, this acts on Linux too: Ray never probes the network for its own address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -37,15 +38,17 @@ def _silence_ray() -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case it had been imported before
 
 
-def start_driver(address: str, folder: str) -> None:
+def start_driver(address: str, folder: Path) -> None:
     """Attach this process to the node in `folder`, with the token now in the environment."""
     _silence_ray()
     import ray
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
-    with chdir(folder):  # Ray would let workers import from the user's folder
-        ray.init(address, _temp_dir=folder, log_to_driver=False, logging_level=logging.ERROR)
+    # Workers import from the driver's current folder, on every machine. They trust this one anyway.
+    with chdir(Path(os.__file__).parent):
+        inner = str(folder / _INNER)
+        ray.init(address, _temp_dir=inner, log_to_driver=False, logging_level=logging.ERROR)
 
 
 class RunningNode(NamedTuple):
@@ -80,10 +83,10 @@ def start_node(
         include_dashboard=False,
         include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
-        temp_dir=str(folder),
+        temp_dir=str(folder / _INNER),
         # Ray's own names for these overrun the length of a socket's path.
-        plasma_store_socket_name=str(folder / "store"),
-        raylet_socket_name=str(folder / "raylet"),
+        plasma_store_socket_name=str(folder / _INNER / "s"),
+        raylet_socket_name=str(folder / _INNER / "r"),
     )
     try:
         ensure_token_if_auth_enabled(create_token_if_missing=False)

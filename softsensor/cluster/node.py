@@ -11,10 +11,9 @@ import os
 import shutil
 import socket
 import sys
-import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -24,6 +23,7 @@ import psutil
 from softsensor.cluster.compat import start_node
 from softsensor.cluster.session import NICENESS
 from softsensor.errors import SoftSensorError
+from softsensor.scratch import temporary_folder
 from softsensor.signals import stop_on_signals
 
 LOOPBACK = "127.0.0.1"
@@ -46,7 +46,8 @@ def main(
     if folder:  # this node serves the process that started it, and must not slow or outlive it
         os.nice(NICENESS)
         threading.Thread(target=_await_owner, args=[stop]).start()
-    home = folder or Path(tempfile.mkdtemp(prefix="softsensor-ray-"))
+    files = ExitStack()  # holds the folder's lock until this process ends
+    home = folder or files.enter_context(temporary_folder("ray"))[0]
     if sys.platform == "linux":  # orphans come to this process, so `_end_processes` finds them
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     failures: list[str] = []

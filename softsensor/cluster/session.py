@@ -7,20 +7,20 @@ and with a token of its own. For an address it joins that cluster, and takes non
 import json
 import os
 import secrets
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any
 
 from softsensor.cluster.compat import start_driver
 from softsensor.errors import SoftSensorError
+from softsensor.scratch import temporary_folder
 
 LOCAL_EVALUATORS = 8
 MAX_EVALUATORS = 64
@@ -43,7 +43,7 @@ class Entrance:
     """What a driver needs to attach to a private node."""
 
     address: str
-    folder: str
+    folder: Path
     secrets: dict[str, str] = field(repr=False)
 
 
@@ -51,8 +51,8 @@ class PrivateNode:
     """A node that ends with this process, however that ends. Starting it does not import Ray."""
 
     def __init__(self, ray: str) -> None:
-        self._ray = ray
-        self._folder = tempfile.mkdtemp(prefix="softsensor-ray-")
+        self._ray, self._files = ray, ExitStack()
+        self._folder, in_use = self._files.enter_context(temporary_folder("ray"))
         if ray == "local":
             options = ["--port=0", f"--cpus={min(os.cpu_count() or 1, LOCAL_EVALUATORS)}"]
             self._secrets = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
@@ -70,6 +70,7 @@ class PrivateNode:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             bufsize=0,
+            pass_fds=[in_use],
             env=os.environ | self._secrets,
             process_group=0,  # Ctrl-C is for the owner, which then stops things in order
         )
@@ -101,7 +102,7 @@ class PrivateNode:
         if self._process.returncode < 0:  # it was killed, so it could not tidy up
             with suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._files.close()
 
 
 @contextmanager

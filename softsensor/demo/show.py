@@ -9,7 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import yaml
 from kafka import KafkaConsumer, TopicPartition
@@ -21,6 +20,7 @@ from softsensor.demo.player import Player, at_speed, checked, messages
 from softsensor.demo.story import DAY, Story
 from softsensor.demo.view import open_view
 from softsensor.formats.config.schema import Config, load_config
+from softsensor.scratch import temporary_folder
 from softsensor.service.kafka.clients import open_consumer, reach
 from softsensor.service.scorer import Parts, Service
 from softsensor.service.state.store import open_store
@@ -43,7 +43,7 @@ def run_demo(duration: float, metrics: str, seed: int, stop: threading.Event) ->
     story = Story(start, start + (rows - 1) * PERIOD, speed, [start + row * PERIOD for row in ore])
 
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory(prefix="softsensor-demo-")))
+        folder, _ = stack.enter_context(temporary_folder("demo"))
         broker = stack.enter_context(Broker())
         config = _configure(folder, broker, metrics)
         write_history(folder / "history.csv", furnace, until=0)

@@ -3,26 +3,36 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from softsensor.errors import SoftSensorError
+from softsensor.scratch import lock, remove_abandoned
+
+PARTIAL = ".softsensor-*.partial"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` only once it is complete and on disk."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only once it is complete and on disk.
+
+    It keeps the permissions of the one that it replaces. A new `private` one is only its owner's.
+    """
     real = path.resolve()
-    partial = real.with_name(f".softsensor-{secrets.token_hex(8)}.partial")
+    partial = real.with_name(PARTIAL.replace("*", secrets.token_hex(8)))
     try:
-        with partial.open("xb") as file:
-            if real.exists():
-                partial.chmod(real.stat().st_mode)
+        remove_abandoned(real.parent, PARTIAL)
+        mode = real.stat().st_mode & 0o7777 if real.exists() else 0o600 if private else None
+        with open(partial, "xb", opener=lambda *how: os.open(*how, mode or 0o666)) as file:
+            with suppress(OSError):  # not every network share has locks
+                lock(file.fileno())
+            if mode:
+                os.fchmod(file.fileno(), mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(real)
+            partial.replace(real)
     except OSError as error:
         raise SoftSensorError(f"cannot write {path}: {error.strerror or error}") from error
     finally:

@@ -8,7 +8,7 @@ import pytest
 from softsensor.cluster.evaluators import open_workers
 from softsensor.cluster.node import LOG_FILES, prune
 from softsensor.errors import SoftSensorError
-from tests.clusters import NODE
+from tests.clusters import NODE, alive, descendants, until
 from tests.tracing import endpoints, outside, run_traced
 
 # Ray treats 127.0.0.2 as it does any outer address, so this takes the path of a real cluster.
@@ -88,3 +88,36 @@ def test_only_the_latest_logs_are_kept(tmp_path):
         os.utime(tmp_path / str(number), (number, number))
     prune(tmp_path)
     assert sorted(int(file.name) for file in tmp_path.iterdir()) == list(range(20, LOG_FILES + 20))
+
+
+PRIVATE = """
+import os, pathlib, tempfile
+from softsensor.cluster.evaluators import open_workers
+
+def import_path(_):
+    import sys
+    return sys.path
+
+with open_workers("local") as workers, workers.share(import_path) as evaluate:
+    (folder,) = pathlib.Path(tempfile.gettempdir()).iterdir()
+    assert folder.stat().st_mode & 0o777 == 0o700
+    import ray
+    paths = ray.get(ray.remote(num_cpus=0)(import_path).remote(None))
+    assert not [path for path in paths if path.startswith((str(folder), os.getcwd()))], paths
+"""
+
+
+def test_rays_folder_is_private_and_one_that_a_kill_left_is_removed(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    environment = os.environ | {"HOME": str(home), "TMPDIR": str(home), "RAY_AUTH_TOKEN": "secret"}
+    with subprocess.Popen([*NODE, "--port=0"], stdout=subprocess.PIPE, env=environment) as node:
+        try:
+            assert b"address" in node.stdout.readline()
+            started = descendants(pid=node.pid)
+        finally:
+            node.kill()
+    until(lambda: not any(map(alive, started)))
+    assert [folder.stat().st_mode & 0o777 for folder in home.iterdir()] == [0o700]
+    command = [sys.executable, "-c", PRIVATE]
+    subprocess.run(command, env=environment, cwd=home, umask=0, check=True, timeout=300)
+    assert not list(home.iterdir())

@@ -48,7 +48,7 @@ def save_model(path: Path, champion: Champion, sensor: SavedSensor | None) -> No
     times = model.window[1] + model.period * np.arange(PROBE_ROWS)
     wobble = np.sin(np.outer(np.arange(PROBE_ROWS), 1 + np.arange(len(typical))))
     probe = Rows(times, typical * (1 + 0.01 * wobble))
-    with replacing(path) as file:
+    with replacing(path, private=True) as file:
         file.write(pack(ModelFile(model, probe, champion.estimate(times, probe), sensor)))
 
 
