@@ -47,7 +47,7 @@ def remove_abandoned(folder: Path, pattern: str) -> None:
             if found.st_uid != os.geteuid():
                 continue
             if stat.S_ISDIR(found.st_mode):
-                if _MARK in os.listdir(descriptor) and lock(descriptor):
+                if (path / _MARK).exists() and lock(descriptor):
                     shutil.rmtree(path)
             elif path.suffix == ".partial":
                 begun = found.st_size or time.time() - found.st_mtime > 60

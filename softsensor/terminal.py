@@ -21,8 +21,10 @@ def print_notes(notes: Iterable[str]) -> None:
         click.echo(printable(note), err=True)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Columns of plain text. In a pipe, lines are never wrapped."""
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], unbroken: bool = False
+) -> None:
+    """Columns of plain text. Lines are never wrapped in a pipe, nor is an `unbroken` first cell."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -30,6 +32,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
     columns = (Column(Text(printable(name)), overflow="fold") for name in header)
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.columns[0].no_wrap = unbroken
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     (console if (console := Console()).is_terminal else Console(width=10_000)).print(table)

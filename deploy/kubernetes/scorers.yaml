@@ -60,6 +60,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch  # or each start would open the state to the group
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: scorer

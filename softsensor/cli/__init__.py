@@ -5,13 +5,13 @@ from typing import Any
 import click
 
 from softsensor.cli.files import backtest, init, predict, train
-from softsensor.cli.live import explain, labs, models, report, tags
+from softsensor.cli.live import audit, explain, labs, models, report, tags
 from softsensor.cli.service import broker, check, demo, publish, serve
 from softsensor.errors import SoftSensorError
 
 COMMANDS = (
     demo, init, train, predict, backtest, serve, check, broker, publish,
-    models, labs, tags, explain, report,
+    models, labs, tags, explain, report, audit,
 )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""The commands on a configured sensor: `models`, `labs`, `tags`, `explain` and `report`.
+"""The commands on a configured sensor: `models`, `labs`, `tags`, `explain`, `report`, `audit`.
 
 They work whether or not the service runs.
 """
@@ -13,7 +13,7 @@ import click
 from softsensor.cli import options
 
 ModelAction = Literal["list", "show", "retrain", "promote", "rollback", "freeze", "unfreeze"]
-LabAction = Literal["import", "list", "accept", "withdraw"]
+LabAction = Literal["add", "import", "list", "accept", "withdraw"]
 TagAction = Literal["list", "off", "on"]
 
 
@@ -22,7 +22,10 @@ TagAction = Literal["list", "off", "on"]
 @click.argument("action", metavar="ACTION", type=click.Choice(get_args(ModelAction)))
 @click.argument("version", type=click.IntRange(1), required=False)
 @options.sensor_option
-def models(config_file: Path, action: ModelAction, version: int | None, sensor: str | None) -> None:
+@options.reason_option
+def models(
+    config_file: Path, action: ModelAction, version: int | None, sensor: str | None, reason: str
+) -> None:
     """See and control a sensor's models.
 
     \b
@@ -34,7 +37,7 @@ def models(config_file: Path, action: ModelAction, version: int | None, sensor: 
     freeze, unfreeze   Stop or resume promotions and learning from the lab.
     """
     from softsensor.cli.live_sensor import Live
-    from softsensor.service.commands import Command
+    from softsensor.service.actions import Command
 
     _check_operand(action, version, "VERSION", needs=(), may=("show", "promote"))
     if action == "list":
@@ -46,54 +49,64 @@ def models(config_file: Path, action: ModelAction, version: int | None, sensor: 
 
         show_model(Live.choose(config_file, sensor), version)
     else:
-        Live.choose(config_file, sensor).send(Command(action, version=version))
+        Live.choose(config_file, sensor).send(Command(action, version=version, reason=reason))
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})  # VALUE may be negative
 @options.config_argument
 @click.argument("action", metavar="ACTION", type=click.Choice(get_args(LabAction)))
 @click.argument("operand", metavar="[FILE|TIME]", required=False)
+@click.argument("value", required=False)
 @click.option(
     "--last",
     type=click.IntRange(1),
     default=30,
     metavar="N",
-    help="How many to list: 30 by default, and every suspect one.",
+    help="How many to list: 30 by default, and every doubted one.",
 )
 @options.sensor_option
 @options.timezone_option
 @options.file_option
+@options.reason_option
 def labs(
     config_file: Path,
     action: LabAction,
     operand: str | None,
+    value: str | None,
     last: int,
     sensor: str | None,
     timezone: ZoneInfo | None,
     file_options: tuple[str, ...],
+    reason: str,
 ) -> None:
     """See and correct a sensor's lab results.
 
     \b
-    list           The latest results, beside what was published.
-    import FILE    Take a lab system's file. Repeats count once.
-    accept TIME    Learn from the suspect result that was sampled then.
-    withdraw TIME  Forget the result that was sampled then, in the model too.
+    list            The latest results, beside what was published.
+    add TIME VALUE  Take one result, such as 0.52 or '<0.05', or correct it.
+    import FILE     Take a lab system's file. Repeats count once.
+    accept TIME     Learn from the suspect result that was sampled then.
+    withdraw TIME   Forget the result that was sampled then, in the model too.
     """
     from softsensor.cli.live_sensor import Live
-    from softsensor.service.commands import Command
+    from softsensor.service.actions import Command
 
     name = "FILE" if action == "import" else "TIME"
-    _check_operand(action, operand, name, needs=("import", "accept", "withdraw"))
+    for word in (word for word in (operand, value) if word and word.startswith("--")):
+        raise click.NoSuchOption(word)
+    _check_operand(action, operand, name, needs=("add", "import", "accept", "withdraw"))
+    _check_operand(action, value, "VALUE", needs=("add",))
     if operand is None or action == "list":
         from softsensor.cli.printouts import list_labs, show_each
 
         show_each(config_file, sensor, lambda live: list_labs(live, last))
     elif action == "import":
-        Live.choose(config_file, sensor).import_labs(Path(operand), timezone, file_options)
+        Live.choose(config_file, sensor).import_labs(Path(operand), timezone, file_options, reason)
+    elif action == "add":
+        Live.choose(config_file, sensor).add_lab(operand, value or "", timezone, reason)
     else:
         live = Live.choose(config_file, sensor)
-        live.send(Command(action, sampled=live.time(operand, timezone)))
+        live.send(Command(action, sampled=live.time(operand, timezone), reason=reason))
 
 
 @click.command()
@@ -101,7 +114,10 @@ def labs(
 @click.argument("action", metavar="ACTION", type=click.Choice(get_args(TagAction)))
 @click.argument("tag", required=False)
 @options.sensor_option
-def tags(config_file: Path, action: TagAction, tag: str | None, sensor: str | None) -> None:
+@options.reason_option
+def tags(
+    config_file: Path, action: TagAction, tag: str | None, sensor: str | None, reason: str
+) -> None:
     """See each input's health, or take one out of use.
 
     \b
@@ -110,7 +126,7 @@ def tags(config_file: Path, action: TagAction, tag: str | None, sensor: str | No
     on TAG   Use its readings again.
     """
     from softsensor.cli.live_sensor import Live
-    from softsensor.service.commands import Command
+    from softsensor.service.actions import Command
 
     _check_operand(action, tag, "TAG", needs=("off", "on"))
     if action == "list":
@@ -118,7 +134,7 @@ def tags(config_file: Path, action: TagAction, tag: str | None, sensor: str | No
 
         show_each(config_file, sensor, list_tags)
     else:
-        Live.choose(config_file, sensor).send(Command(action, tag=tag))
+        Live.choose(config_file, sensor).send(Command(action, tag=tag, reason=reason))
 
 
 @click.command()
@@ -159,6 +175,16 @@ def report(
     from softsensor.cli.printouts import report_published
 
     report_published(Live.choose(config_file, sensor), config_file, since, out, tolerances)
+
+
+@click.command()
+@options.config_argument
+@options.sensor_option
+def audit(config_file: Path, sensor: str | None) -> None:
+    """See who changed what in a sensor, when and why."""
+    from softsensor.cli.printouts import list_audit, show_each
+
+    show_each(config_file, sensor, list_audit)
 
 
 def _check_operand(

@@ -52,6 +52,9 @@ sensors_option = click.option(
     callback=lambda _, __, text: text and [name.strip() for name in text.split(",")],
     help="Only these sensors. By default, all in the configuration.",
 )
+reason_option = click.option(
+    "--reason", default="", metavar="TEXT", help="Why you make the change, for the audit."
+)
 timezone_option = click.option(
     "--timezone",
     type=_zone,

@@ -1,4 +1,4 @@
-"""What `models`, `labs`, `tags`, `explain` and `report` print about a configured sensor."""
+"""What `models`, `labs`, `tags`, `explain`, `report` and `audit` print about a sensor."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -13,15 +13,18 @@ from softsensor.cli.options import check_outputs
 from softsensor.durations import format_duration
 from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import load_config
+from softsensor.formats.times import RESOLUTION, format_time
 from softsensor.offline.assessment import number
 from softsensor.offline.findings import decision_table, describe_run, tag_table
 from softsensor.offline.report import Report
 from softsensor.offline.result import Result, assess, champion_of
-from softsensor.sensor.records import Estimates, Fault, LabEntry, LabState, Quality, Reason
+from softsensor.sensor.records import Estimates, Fault, LabEntry, Quality, Reason
 from softsensor.sensor.status import Explanation, explain
+from softsensor.service.state.audit import lab_text, lab_value
 from softsensor.terminal import print_table, say
 
 RECENT_DECISIONS = 20
+DOUBTED = ("suspect", "provisional")
 MEANINGS = {
     "collecting": "There are too few lab results for a first model.",
     "plant_down": "The running condition says that the plant is down, or still settling.",
@@ -87,7 +90,9 @@ def list_models(live: Live) -> None:
     )
     latest = live.store.decisions()[-RECENT_DECISIONS:]
     say("\nThe latest decisions:\n")
-    print_table(*decision_table(latest, live.zoned))
+    header, rows = decision_table(latest)
+    timed = ([live.moment(d.time), *row[1:]] for d, row in zip(latest, rows, strict=True))
+    print_table(header, timed, unbroken=True)
 
 
 def show_model(live: Live, version: int | None) -> None:
@@ -120,27 +125,44 @@ def show_model(live: Live, version: int | None) -> None:
 def list_labs(live: Live, last: int) -> None:
     entries = live.engine.lab_entries
     counts = Counter(entry.state for entry in entries)
-    if not entries:
+    waiting = live.checkpoint.snapshot.state.waiting_labs
+    if not (entries or waiting):
         say(f"{live.name} has no lab results yet.")
         return
-    shown = [entry for entry in entries[:-last] if entry.state is LabState.SUSPECT]
+    shown = [entry for entry in entries[:-last] if entry.state in DOUBTED]
     print_table(
         ["Sampled", "Known", "Value", "State", "Estimate", "90% interval"],
         (
             [
                 live.moment(entry.sampled),
                 live.moment(round(entry.known)),
-                number(entry.value, ".10g"),
+                lab_value(entry),
                 entry.state,
                 number(entry.estimate),
                 _interval(entry.lower, entry.upper),
             ]
             for entry in shown + entries[-last:]
         ),
+        unbroken=True,
     )
+    for lab in waiting[-last:]:
+        say(f"Not yet reached by the readings: {live.moment(lab.sampled)}, {lab_text(lab)}")
     say("\nIn the ledger: " + ", ".join(f"{n:,} {state}" for state, n in counts.items()) + ".")
-    if counts[LabState.SUSPECT]:
-        say("A suspect result is not learned from. Check it, then `accept` or `withdraw` its time.")
+    if doubted := " or ".join(state for state in DOUBTED if state in counts):
+        say(f"Check each {doubted} result, then `accept` or `withdraw` its time.")
+
+
+def list_audit(live: Live) -> None:
+    """One line for each change, whatever a user wrote in it."""
+    changes, zone = live.store.audit(), live.checkpoint.stream.zone
+    for each in changes:
+        what = f"{each.subject}: {each.before} -> {each.after}"
+        cells = format_time(int(each.time), True, zone), each.user, each.action, what
+        say(
+            ("  ".join(cells) + f"  Reason: {each.reason}" * bool(each.reason)).replace("\n", "\\n")
+        )
+    if not changes:
+        say(f"No change to {live.name} is on record.")
 
 
 def list_tags(live: Live) -> None:
@@ -167,14 +189,14 @@ def list_tags(live: Live) -> None:
 
 def explain_estimate(live: Live, at: str | None) -> None:
     copy = live.engine
-    asked = live.time(at) if at else inf
+    asked = live.time(at) + RESOLUTION if at else inf
     found = explain(copy.snapshot(), copy.champion, asked)
     sent = live.store.published(found.time, asked)
     if len(sent):
         time, reasons = float(sent.times[-1]), sent.reasons[-1]
         _say_published(live, sent)
-        if (asked if at else now()) > sent.valid_until[-1]:
-            when = f"at {live.moment(asked)}" if at else "now"
+        if (live.time(at) if at else now()) > sent.valid_until[-1]:
+            when = f"at {live.moment(live.time(at))}" if at else "now"
             say(f"It lapsed at {live.moment(sent.valid_until[-1])}, so no estimate stands {when}.")
     else:
         time, reasons = found.time, ()
@@ -182,9 +204,9 @@ def explain_estimate(live: Live, at: str | None) -> None:
     since = found.last_lab.sampled if found.last_lab else -inf
     say("" if found.last_lab else "\nNo lab result was known then.")
     for lab in copy.lab_entries:
-        doubted = lab.state is LabState.SUSPECT and lab.sampled > since and lab.used_from <= time
+        doubted = lab.state in DOUBTED and lab.sampled > since and lab.used_from <= time
         if doubted or lab == found.last_lab:
-            _say_lab(live, "Suspect" if doubted else "Last", lab, time)
+            _say_lab(live, lab.state.capitalize() if doubted else "Last", lab, time)
     _say_inputs(found, reasons)
     if found.averaged or found.time != time:
         say(f"Old rows are merged, so these inputs are means, up to {live.moment(found.time)}.")
@@ -203,7 +225,7 @@ def _say_published(live: Live, sent: Estimates) -> None:
 
 
 def _say_lab(live: Live, kind: str, lab: LabEntry, time: float) -> None:
-    value, age = number(lab.value), format_duration(time - lab.sampled)
+    value, age = lab.side + number(lab.value), format_duration(time - lab.sampled)
     say(f"{kind} lab result: {value}, sampled {age} earlier, at {live.moment(lab.sampled)}.")
     if lab.estimate is not None:
         side, bounds = "inside" if lab.covered else "OUTSIDE", _interval(lab.lower, lab.upper)

@@ -19,7 +19,8 @@ class _OneLine(logging.Formatter):
 @click.command()
 @options.config_argument
 @options.sensors_option
-def serve(config_file: Path, sensors: list[str] | None) -> None:
+@options.reason_option
+def serve(config_file: Path, sensors: list[str] | None, reason: str) -> None:
     """Run the sensors on their Kafka topics.
 
     Ctrl-C or SIGTERM stores everything and stops. The next start goes on from there.
@@ -33,7 +34,7 @@ def serve(config_file: Path, sensors: list[str] | None) -> None:
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("softsensor").setLevel(logging.INFO)
-    Service(load_config(config_file), sensors, Parts(bar=progress_bar)).run(stop)
+    Service(load_config(config_file), sensors, Parts(bar=progress_bar), reason).run(stop)
 
 
 @click.command()

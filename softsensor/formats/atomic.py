@@ -24,14 +24,15 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     try:
         remove_abandoned(real.parent, PARTIAL)
         mode = real.stat().st_mode & 0o7777 if real.exists() else 0o600 if private else None
-        with open(partial, "xb", opener=lambda *how: os.open(*how, mode or 0o666)) as file:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
+        with os.fdopen(descriptor, "wb") as file:
             with suppress(OSError):  # not every network share has locks
-                lock(file.fileno())
+                lock(descriptor)
             if mode:
-                os.fchmod(file.fileno(), mode)
+                os.fchmod(descriptor, mode)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            os.fsync(descriptor)
             partial.replace(real)
     except OSError as error:
         raise SoftSensorError(f"cannot write {path}: {error.strerror or error}") from error

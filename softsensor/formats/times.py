@@ -9,6 +9,9 @@ UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 """Of a time that is written as a number, in one second."""
 SET_TIMEZONE = "set `timezone` (or --timezone), such as Europe/Berlin or UTC"
 
+RESOLUTION = 1e-6
+"""Times are printed and typed to the microsecond."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -29,9 +32,9 @@ def parse_time(text: str, timezone: ZoneInfo | None = None) -> float:
     return time.timestamp()
 
 
-def format_time(seconds: float, zoned: bool = True) -> str:
-    """ISO 8601: in UTC, or as the source wrote it if that named no zone."""
-    time = _EPOCH + timedelta(seconds=float(seconds))
+def format_time(seconds: float, zoned: bool = True, timezone: ZoneInfo | None = None) -> str:
+    """ISO 8601: in `timezone` or else UTC, or as the source wrote it if that named no zone."""
+    time = (_EPOCH + timedelta(seconds=float(seconds))).astimezone(timezone or UTC)
     return time.isoformat().replace("+00:00", "Z" if zoned else "")
 
 

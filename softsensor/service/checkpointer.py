@@ -6,6 +6,7 @@ Whenever the process dies, the store is at or behind what was published, and Kaf
 offsets, which are only for lag tools, are at or behind the store.
 """
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from softsensor.formats.config.schema import Kafka
 from softsensor.service.kafka.offsets import OffsetCommitter
 from softsensor.service.kafka.producer import Producer
 from softsensor.service.pipeline import Pipeline
+from softsensor.service.state.sqlite import UnusableState
 
 EVERY = 1.0
 """Seconds between one sensor's checkpoints."""
@@ -23,6 +25,7 @@ SPACING = 0.05
 """Seconds between any two, which stretches the first figure when there are many sensors."""
 
 Then = Callable[[], None]
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -56,7 +59,7 @@ class Checkpointer:
         self._urgent.setdefault(pipeline, []).extend(afterwards)
 
     def advance(self) -> None:
-        """Raises if a checkpoint could not be stored."""
+        """Raises if a checkpoint could not be stored, unless the fault is one sensor's alone."""
         self._producer.settle()
         if (now := time.monotonic()) >= self._next:
             self._next, pipeline = now + self._gap, self._turns[0]
@@ -72,7 +75,11 @@ class Checkpointer:
                 if pending.sent <= self._producer.acknowledged:
                     pending.written = self._writer.submit(self._write, pipeline.name, pending)
             elif pending.written.done():
-                pending.written.result()
+                try:
+                    pending.written.result()
+                except UnusableState as error:
+                    pipeline.failure = str(error)
+                    log.error("%s has stopped: %s", pipeline.name, error)
                 del self._pending[pipeline]
 
     def _write(self, name: str, pending: _Pending) -> None:

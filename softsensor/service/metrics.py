@@ -46,7 +46,7 @@ class Health:
     broker_up: bool
     ray_up: bool
     ready: bool
-    failed: tuple[str, ...] = ()  # sensors that have stopped on an error, while the others go on
+    failed: tuple[str, ...] = ()  # sensors that stopped or could not start, while others go on
 
 
 def _age(status: Status, since: float | None) -> float | None:

@@ -24,11 +24,13 @@ from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
 from softsensor.sensor.lifecycle.training import Retrained, RetrainRequest
 from softsensor.sensor.records import VALID_FOR, LabResult
-from softsensor.service.commands import Answer, Command, apply
+from softsensor.service.actions import Command, apply
+from softsensor.service.commands import Answer
 from softsensor.service.kafka.consumer import Consumer, partition_of
 from softsensor.service.kafka.producer import Producer
 from softsensor.service.limits import Limits
 from softsensor.service.metrics import SensorHealth
+from softsensor.service.state.audit import Change
 from softsensor.service.state.store import Checkpoint, Store, StreamState
 from softsensor.service.throttled_log import ThrottledLog
 
@@ -87,6 +89,7 @@ class Pipeline:
         """How far in event time its rows could go when it last scored."""
         self._stream, self._producer, self._limits = stream, producer, limits
         self._unstored, self._changed = Events(), False
+        self._audit: list[Change] = []  # stored with the checkpoint that holds those changes
         self._portion = float(PORTIONS[0])
         self._silent, self._listening, self._next_notice = False, inf, -inf
         self._warnings = ThrottledLog(log)
@@ -139,8 +142,9 @@ class Pipeline:
         stream = replace(
             self._stream, merger=self.merger.state(), offsets=offsets, rejected=rejected
         )
-        save = partial(self.store.save, Checkpoint(self.engine.snapshot(), stream), self._unstored)
-        self._unstored, self._changed = Events(), False
+        taken = Checkpoint(self.engine.snapshot(), stream)
+        save = partial(self.store.save, taken, self._unstored, self._audit)
+        self._unstored, self._audit, self._changed = Events(), [], False
         return save, offsets
 
     def _offsets(self, positions: Mapping[str, int]) -> dict[str, int]:
@@ -334,11 +338,12 @@ class Pipeline:
     @_contained
     def obey(self, command: Command) -> Answer:
         try:
-            text, events = apply(self.engine, command)
+            text, events, changes = apply(self.engine, command, self._stream.moment)
         except SoftSensorError as error:
             return Answer(False, str(error))
         self._keep(events)
-        log.info("%s: %s command. %s", self.name, command.kind, text)
+        self._audit += changes
+        log.info("%s: %s command by %s. %s", self.name, command.kind, command.user, text)
         return Answer(True, text)
 
     @_contained

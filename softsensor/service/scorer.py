@@ -12,7 +12,7 @@ from functools import partial
 from math import inf
 
 from softsensor.cluster.retrainer import RayRetrainer, Retrainer
-from softsensor.errors import SoftSensorError
+from softsensor.errors import SoftSensorError, describe
 from softsensor.formats.config.schema import Config, Kafka
 from softsensor.formats.messages.decode import ReadingDecoder
 from softsensor.search.workers import Progress, one_blas_thread
@@ -26,8 +26,9 @@ from softsensor.service.metrics import Health, Metrics, SensorHealth
 from softsensor.service.pipeline import Pipeline
 from softsensor.service.retraining import RetrainingQueue
 from softsensor.service.router import Router
+from softsensor.service.state.audit import Configured
 from softsensor.service.state.startup import ProgressBar, start
-from softsensor.service.state.store import Store, open_store
+from softsensor.service.state.store import Checkpoint, Store, open_store
 
 POLL_SECONDS = 0.05
 STEP_SECONDS = 0.5
@@ -53,15 +54,23 @@ class _Stopped(BaseException):
 
 
 class Service:
-    """Scores the named sensors, or by default all in the configuration."""
+    """Scores the named sensors, or by default all in the configuration.
+
+    `reason` goes into the audit, beside any settings that have changed.
+    """
 
     def __init__(
-        self, config: Config, sensors: Sequence[str] | None = None, parts: Parts | None = None
+        self,
+        config: Config,
+        sensors: Sequence[str] | None = None,
+        parts: Parts | None = None,
+        reason: str = "",
     ) -> None:
         self.health = Health({}, broker_up=False, ray_up=False, ready=False)
         """The latest. Any thread may read it."""
         self.pipelines: dict[str, Pipeline] = {}
-        self._config, self._parts = config, parts or Parts()
+        self._config, self._parts, self._reason = config, parts or Parts(), reason
+        self._taken: list[str] = []  # those with a pipeline, and those that could not start
         self._limits = self._parts.limits
         self._stores: dict[str, Store] = {}  # those whose lock it holds
         self._healths: dict[str, SensorHealth] = {}
@@ -117,7 +126,9 @@ class Service:
             self._stores.pop(name).database.release()
         for name in (name for name in names if name not in self._stores):
             store = self._parts.store(self._config, name)
-            if not store.database.claim(self._limits.claim):
+            with store.database.turn():
+                claimed = store.database.claim(self._limits.claim)
+            if not claimed:
                 raise SoftSensorError(
                     f"another scorer is running the sensor {name} in {self._config.state}; stop "
                     "it, or give each scorer its own sensors with --sensors"
@@ -126,7 +137,7 @@ class Service:
 
     def _reassign(self, stop: threading.Event) -> None:
         names = self._assigned
-        if names == list(self.pipelines) or time.monotonic() < self._next_attempt:
+        if names == self._taken or time.monotonic() < self._next_attempt:
             return
         # All must be stored first, since a new consumer reads the topics from the stored offsets.
         stored = self._checkpointer.drain(self._limits.drain)
@@ -136,7 +147,7 @@ class Service:
         except SoftSensorError as error:
             log.warning("The scorer's sensors cannot change yet: %s", error)
             self._hold_locks(list(self.pipelines))
-        if names != list(self.pipelines):
+        if names != self._taken:
             self._next_attempt = time.monotonic() + self._limits.drain
 
     def _take_on(self, names: list[str], stop: threading.Event) -> None:
@@ -148,7 +159,14 @@ class Service:
             self._producer.require([topic for own in topics for topic in own.readings + own.labs])
         pipelines: list[Pipeline] = []
         for name in names:
-            pipelines.append(self.pipelines.get(name) or self._start(name, stop))
+            try:
+                pipelines.append(self.pipelines.get(name) or self._start(name, stop))
+            except Exception as error:
+                defect, why = not isinstance(error, SoftSensorError), describe(error)
+                if defect or len(names) > 1:
+                    log.error("%s cannot start: %s", name, why, exc_info=defect)
+                if name == names[-1] and not pipelines:
+                    raise SoftSensorError(f"sensor {name}: {error}") from error
             self._save_memory(pipelines)
         router, kafka = Router(pipelines, self._parts.decoder), self._kafka
         with ExitStack() as reading:
@@ -163,8 +181,8 @@ class Service:
             if name not in names:
                 self._queue.cancel(name)
                 self._healths.pop(name, None)
-        self._hold_locks(names)
-        self.pipelines = dict(zip(names, pipelines, strict=True))
+        self.pipelines, self._taken = {each.name: each for each in pipelines}, names
+        self._hold_locks(list(self.pipelines))  # commands can mend one that could not start
         self._router, self._consumer, self._checkpointer = router, consumer, checkpointer
         self._round, self._published = iter(()), time.monotonic()
 
@@ -182,10 +200,10 @@ class Service:
         if stop.is_set():
             raise _Stopped
         config, store = self._config.sensors[name], self._stores[name]
-        try:
-            return Pipeline(config, store, *start(config, store, bar), self._producer, self._limits)
-        except SoftSensorError as error:
-            raise SoftSensorError(f"sensor {name}: {error}") from error
+        store.configure(Configured.of(config), self._reason)
+        engine, stream = start(config, store, bar)
+        store.save(Checkpoint(engine.snapshot(), stream))  # so that commands see what runs
+        return Pipeline(config, store, engine, stream, self._producer, self._limits)
 
     def _step(self) -> None:
         if self._producer.full:
@@ -266,9 +284,13 @@ class Service:
 
     def _one_round(self) -> Iterator[Pipeline]:
         sound = {name for name, each in self.pipelines.items() if not each.failure}
-        for name, command, reply in commands.take_requests(self._config.state, sound):
-            if answer := (pipeline := self.pipelines[name]).obey(command):
-                self._checkpointer.soon(pipeline, partial(commands.answer, reply, answer))
+        for name, command, reply in commands.take_requests(self._config.state, self.pipelines):
+            pipeline = self.pipelines[name]
+            tell = partial(commands.answer, pipeline.store.database.folder, reply)
+            if answer := pipeline.obey(command):
+                self._checkpointer.soon(pipeline, partial(tell, answer))
+            else:
+                tell(commands.Answer(False, f"{name} has stopped: {pipeline.failure}"))
         yield from self.pipelines.values()
         if not sound:
             first = next(iter(self.pipelines.values()))
@@ -288,7 +310,8 @@ class Service:
 
     def _publish(self) -> None:
         up, self._published = self._consumer.up and not self._producer.stuck, time.monotonic()
-        failed = tuple(name for name, each in self.pipelines.items() if each.failure)
+        sound = {name for name, each in self.pipelines.items() if not each.failure}
+        failed = tuple(name for name in self._taken if name not in sound)
         self.health = Health(dict(self._healths), up, self._retrainer.up, ready=up, failed=failed)
         self._metrics.publish(self.health)
 

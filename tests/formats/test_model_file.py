@@ -50,3 +50,10 @@ def test_a_model_that_no_longer_gives_its_estimates_is_refused(saved):
     saved.write_bytes(pack(replace(stored, expected=stored.expected + 0.01)))
     with pytest.raises(SoftSensorError, match="no longer gives"):
         load_model(saved)
+
+
+def test_a_new_model_file_is_private_and_one_that_was_shared_stays_so(model, saved):
+    assert saved.stat().st_mode & 0o777 == 0o600
+    saved.chmod(0o640)
+    save_model(saved, model, None)
+    assert saved.stat().st_mode & 0o777 == 0o640

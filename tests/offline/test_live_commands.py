@@ -173,6 +173,7 @@ def test_models_are_retrained_promoted_rolled_back_and_frozen(plant):
     assert "frozen" in plant.refused("models", "retrain")
     plant.run("models", "unfreeze")
     assert "It is frozen" not in plant.run("models", "list")
+    assert f"models rollback  champion: model {version} -> model " in plant.run("audit")
 
 
 @pytest.mark.parametrize(

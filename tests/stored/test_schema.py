@@ -19,15 +19,17 @@ from softsensor.formats.storage.schema import records
 from softsensor.sensor.inputs.rescaling import Rescaling
 from softsensor.sensor.records import Decision, Estimates, Fault
 from softsensor.sensor.state import Replaced
+from softsensor.service.state.audit import Change, Configured
 from softsensor.service.state.store import Checkpoint
 from tests.states import store_in
 from tests.stored.describe import describe
 
 FOLDER = Path(__file__).parent
+AUDIT = Change, Configured
 
 
 def test_the_code_stores_just_what_the_schema_says():
-    found, enumerations = describe(Checkpoint, ModelFile, Decision, Estimates, Fault)
+    found, enumerations = describe(Checkpoint, ModelFile, Decision, Estimates, Fault, *AUDIT)
     assert found == records()
     text = (files("softsensor.formats.storage") / "schema.yaml").read_text("utf-8")
     assert enumerations == yaml.safe_load(text)["enumerations"]
@@ -58,6 +60,8 @@ def test_a_field_too_many_or_too_few_is_refused_in_every_record():
         Checkpoint: pack(replace(stored, snapshot=replace(stored.snapshot, state=state))),
         Decision: pack(store.decisions()[0]),
         Estimates: pack(store.published()),
+        Change: pack(Change(0.0, "ann", "models freeze", "", "learning", "not frozen", "frozen")),
+        Configured: pack(Configured({"target": "silicon"})),
         ModelFile: (latest / "partway.model").read_bytes(),
     }
     tried = set()

@@ -79,7 +79,7 @@ records:
   Examples: sampled:array known:array x:array y:array
   StreamState: target:str merger:MergerState timezone:str? zoned:bool? grid:float? offsets:int{}
     rejected:int{} gaps:int
-  # The columns of `labs`: sampled, known, value, 1 if censored, and Kafka timestamp.
+  # The columns of `labs`: sampled, known, value, limit (1 unknown, 2 <, 3 >), Kafka timestamp.
   MergerState: columns:str[] covered:float closed:float latest:array partitions:Partition{}
     waiting:Readings labs:array
   Partition: front:float moved:float doubted:Readings
@@ -99,6 +99,9 @@ records:
   # `quality` holds Quality codes.
   Estimates: times:array valid_until:array estimate:array lower:array upper:array quality:array
     reasons:str[][] model:array
+  # The audit, and the settings that the sensor was last started with.
+  Change: time:float user:str action:str reason:str subject:str before:str after:str
+  Configured: settings:str{}
 enumerations:
   Quality: 0:good 1:uncertain 2:bad
   Reason: collecting:no_model plant_down inputs_lost stream_silent unfamiliar recovering lab_overdue lab_suspect lab_provisional lab_disagrees losing_to_last_lab:losing restarted no_past beyond_lab_range:beyond_labs wide_interval limited

@@ -6,21 +6,20 @@ All the SQL is here. Another database would offer the same two classes.
 import json
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from math import inf
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from softsensor.errors import SoftSensorError
+from softsensor.service.state.folder import NOT_OWNER, Folder
 
-_SYSTEM_ERRORS = (
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_CANTOPEN,
-    sqlite3.SQLITE_READONLY,
-    sqlite3.SQLITE_BUSY,
-)
+TURN_SECONDS = 300
+_SYSTEM_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
+_ACCESS_ERRORS = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+
+
+class UnusableState(SoftSensorError):
+    """One sensor's state is damaged or out of reach. Those of the others may be sound."""
 
 
 class Tables:
@@ -90,27 +89,34 @@ class Database:
 
     def __init__(self, folder: Path, name: str) -> None:
         self.name, self.path = name, folder / f"{name}.sqlite"
-        self._lock = FileLock(folder / f"{name}.lock", thread_local=False)
+        self.folder = Folder(self.path)
+        self._claim: ExitStack | None = None
 
     def __str__(self) -> str:
         return str(self.path)
 
     def exists(self) -> bool:
-        return self.path.exists()
+        with self.folder.explained():
+            return self.path.exists()
+
+    def turn(self) -> ExitStack:
+        """Held by a command while it writes. So a claim that is met in one's turn is a scorer's."""
+        if (held := self.folder.lock("turn", TURN_SECONDS)) is None:
+            raise SoftSensorError(f"a command is still changing {self}; let it end, or stop it")
+        return held
 
     def claim(self, timeout: float) -> bool:
         """Become the one writer, until `release` or the end of this process."""
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=timeout)
-        except Timeout:
-            return False
-        except OSError as error:
-            raise SoftSensorError(f"cannot use the state folder: {error}") from error
-        return True
+        if self._claim is None and (held := self.folder.lock("claim", timeout)):
+            with held:
+                self.folder.tidy()
+                self._claim = held.pop_all()
+        return self._claim is not None
 
     def release(self) -> None:
-        self._lock.release()
+        if self._claim:
+            self._claim.close()
+        self._claim = None
 
     def connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self.path, timeout=600, isolation_level=None)
@@ -119,17 +125,25 @@ class Database:
     def transaction(self, *, write: bool) -> Iterator[Tables]:
         """A reader holds up the writer, so it should fetch what it needs and unpack it later."""
         try:
+            self.folder.mend()
+            if write:
+                self.folder.prepare()
             with closing(self.connect()) as db:
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield Tables(db)
                 db.execute("COMMIT")
-        except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _SYSTEM_ERRORS:
+        except (sqlite3.DatabaseError, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            cannot = (
+                f"cannot {'write' if write else 'read'} {self} ({error}). What it holds is unharmed"
+            )
+            if code in _SYSTEM_ERRORS:
                 raise SoftSensorError(
-                    f"cannot {'write' if write else 'read'} {self} ({error}). What it holds "
-                    "is unharmed; check the disk's free space and the permissions, and start again"
+                    f"{cannot}; check the disk's free space, and start again"
                 ) from error
-            raise SoftSensorError(
-                f"the state in {self} is damaged ({error}); restore it from a backup, or move "
+            raise UnusableState(
+                f"{cannot}; {NOT_OWNER}"
+                if code in _ACCESS_ERRORS or isinstance(error, OSError)
+                else f"the state in {self} is damaged ({error}); restore it from a backup, or move "
                 "it away to start again from the history"
             ) from error

@@ -1,11 +1,13 @@
-"""What is stored of a sensor, whatever the database: its checkpoint, and two logs."""
+"""What is stored of a sensor, whatever the database: its checkpoint, two logs and its audit."""
 
 import json
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
@@ -16,13 +18,17 @@ from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import Config
 from softsensor.formats.storage import codec
 from softsensor.formats.storage.migrations import VERSION
+from softsensor.formats.times import format_time
 from softsensor.models.dynamic.data import Examples
 from softsensor.sensor.alignment.merger import MergerState
 from softsensor.sensor.events import Events
 from softsensor.sensor.history.buffer import CleanedRows, Table, join_rows
 from softsensor.sensor.lifecycle.model import Model
 from softsensor.sensor.records import Decision, Estimates, LabEntry
+from softsensor.sensor.settings import SensorSettings
 from softsensor.sensor.state import Snapshot
+from softsensor.service.state import audit
+from softsensor.service.state.audit import Change, Configured
 from softsensor.service.state.sqlite import Database, Tables
 
 BLOCK_BYTES = 32_000
@@ -32,6 +38,7 @@ PUBLISHED_BYTES = (2**20, 100 * 2**20)
 """The log of estimates keeps the first amount whatever its age, and never more than the second."""
 DECISIONS = 2000
 _LOGS = ("published", "decision")  # each blob in these is migrated on its own, when it is read
+_AUDIT = ("audit", "configured")  # so is each in these, which are never emptied or trimmed
 
 T = TypeVar("T")
 Blocks = TypeVar("Blocks", CleanedRows, Rows, Examples, Estimates)
@@ -49,6 +56,14 @@ class StreamState:
     offsets: dict[str, int] = field(default_factory=dict)  # the next to read, by topic:partition
     rejected: dict[str, int] = field(default_factory=dict)  # messages, by reason
     gaps: int = 0  # messages that Kafka deleted before they were read
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        return ZoneInfo(self.timezone) if self.timezone else None
+
+    def moment(self, time: float) -> str:
+        """As it is to be typed: on the plant's clock, so it is right even without its offset."""
+        return format_time(time, self.zoned is not False, self.zone)
 
 
 @dataclass(frozen=True)
@@ -69,12 +84,14 @@ class _Stored:
     profile: object = None
     labs: tuple[LabEntry, ...] = ()
     models: tuple[Model, ...] = ()
+    settings: SensorSettings | None = None
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "_Stored":
         rows, raw = _fingerprint(snapshot.rows), _fingerprint(snapshot.raw)
         examples = _fingerprint(snapshot.examples) if snapshot.examples else (0,)
-        return cls(rows, raw, examples, snapshot.profile, snapshot.labs, snapshot.models)
+        parts = snapshot.profile, snapshot.labs, snapshot.models, snapshot.state.settings
+        return cls(rows, raw, examples, *parts)
 
 
 class Store:
@@ -85,21 +102,62 @@ class Store:
     ) -> None:
         self.name, self.database, self._published_bytes = database.name, database, published_bytes
         self._last: _Stored | None = None
+        self._starting: tuple[Configured, str] | None = None
+
+    def configure(self, configured: Configured, reason: str = "") -> None:
+        """The sensor is being started with these settings. The next save audits what differs."""
+        self._starting = configured, reason
 
     def save(
-        self, checkpoint: Checkpoint, events: Events | None = None, *, afresh: bool = False
+        self,
+        checkpoint: Checkpoint,
+        events: Events | None = None,
+        changes: Sequence[Change] = (),
+        *,
+        afresh: bool = False,
     ) -> None:
         """All of it, or none of it. `events` go into the logs, which `afresh` empties first."""
         with self.database.transaction(write=True) as tables, self._named():
             codec.refuse_newer(tables.version)
             last = None if afresh or tables.version < VERSION else self._last
             if last is None:
-                tables.reset(VERSION, keep=() if afresh else _LOGS)
+                tables.reset(VERSION, keep=_AUDIT if afresh else _AUDIT + _LOGS)
             tables.put("stream", 0, codec.pack(checkpoint.stream))
             _save_snapshot(tables, checkpoint.snapshot, last or _Stored())
             if events:
                 self._log(tables, events)
-        self._last = _Stored.of(checkpoint.snapshot)
+            if events and events.labs:
+                changes = [*self._corrections(checkpoint.stream, events, changes), *changes]
+            if self._starting:
+                changes = [*self._settings_changes(tables, *self._starting), *changes]
+            for change in changes:
+                tables.put("audit", tables.last("audit")[0] + 1, codec.pack(change))
+        self._last, self._starting = _Stored.of(checkpoint.snapshot), None
+
+    def _corrections(
+        self, stream: StreamState, events: Events, commanded: Sequence[Change]
+    ) -> Iterator[Change]:
+        """The lab's own changes of value: those that no command has accounted for."""
+        known = {entry.sampled: entry for entry in (self._last or _Stored()).labs}
+        told = {(change.subject, change.before, change.after) for change in commanded}
+        now = commanded[0].time if commanded else time.time()
+        for old, new in audit.revisions(known, events.labs):
+            if old and (old.value, old.side) != (new.value, new.side):
+                line = audit.lab_line(old, new, stream.moment)
+                if line not in told:
+                    yield Change(now, "the lab", "correction", "", *line)
+
+    def _settings_changes(self, tables: Tables, new: Configured, reason: str) -> list[Change]:
+        if stored := tables.fetch("configured"):
+            lines = audit.differences(codec.unpack(stored[0], Configured).settings, new.settings)
+        elif self._last and self._last.settings:  # version 1 stored only the engine's settings
+            own = SensorSettings.model_fields.keys() - ({"inputs"} - new.settings.keys())
+            lines = audit.differences(Configured.of(self._last.settings).settings, new.settings)
+            lines = [line for line in lines if line[0].partition(".")[0] in own]
+        else:
+            lines = [("sensor", audit.NONE, "started")]
+        tables.put("configured", 0, codec.pack(new))
+        return [Change(time.time(), audit.present_user(), "settings", reason, *x) for x in lines]
 
     def _log(self, tables: Tables, events: Events) -> None:
         sent = events.estimates
@@ -147,6 +205,14 @@ class Store:
     def decisions(self) -> list[Decision]:
         """The latest decisions about the sensor's models, oldest first."""
         return self._read("decision", Decision)
+
+    def audit(self) -> list[Change]:
+        """Every change by a person, by settings or by the lab's correction, oldest first."""
+        return self._read("audit", Change)
+
+    def configured(self) -> Configured | None:
+        """What the sensor was last started with, if that is on record."""
+        return next(iter(self._read("configured", Configured)), None)
 
     def published(self, since: float = -inf, until: float = inf) -> Estimates:
         """The estimates that the broker acknowledged, from one time to another, both included."""
