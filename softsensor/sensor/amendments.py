@@ -110,8 +110,12 @@ def rewound(snapshot: Snapshot, time: float) -> Snapshot:
         if (getattr(owner, clock) or -inf) > time:
             setattr(owner, clock, time)
     waiting.sort(key=usable_at)
-    state = replace(state, inputs=inputs, waiting_labs=tuple(waiting))
-    state.window.start = min(state.window.start, time)
+    state = replace(
+        state,
+        inputs=inputs,
+        waiting_labs=tuple(waiting),
+        window_start=min(state.window_start, time),
+    )
     return replace(snapshot, state=state, rows=rows, raw=raw, labs=tuple(labs))
 
 
@@ -143,8 +147,8 @@ def rescaled(snapshot: Snapshot) -> Snapshot | None:
         before = float(rows.values[max(int(rows.times.searchsorted(since)) - 1, 0), column])
         earlier = [Rescaling(tag, -inf), *(one for one in rescalings if one.tag == tag)]
         lively = np.isfinite(profile.limits.flat[column])
-        if moving := len(np.unique(readings[len(readings) // 2 :])) > 1 + 3 * lively:
-            alive = True
+        moving = np.count_nonzero(np.diff(readings[len(readings) // 2 :])) >= 1 + 2 * lively
+        alive |= bool(moving)
         if moving or not lively:
             new = Rescaling(tag, since)
             found.append(find_rescaling(readings, before, column, profile, new, earlier))

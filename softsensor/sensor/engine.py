@@ -70,7 +70,9 @@ class Engine:
         self._rows = rows = RowHistory(self.settings, state.history, snapshot.raw, snapshot.rows)
         self._ledger = ledger = Ledger(snapshot.labs, state.waiting_labs)
         span, most = self.settings.retrain.window, self._capacity.window
-        self._window = window = TrainingWindow(state.window, ledger, rows, span, most, self.timed)
+        self._window = window = TrainingWindow(
+            state.window_start, ledger, rows, span, most, self.timed
+        )
         self._registry = ModelRegistry(
             state.registry, snapshot.models, rows, ledger, window, blend, snapshot.examples
         )
@@ -148,7 +150,12 @@ class Engine:
 
     def _state(self) -> SensorState:
         waiting = tuple(self._ledger.waiting)
-        return replace(self._stored, inputs=self._inputs.state, waiting_labs=waiting)
+        return replace(
+            self._stored,
+            inputs=self._inputs.state,
+            waiting_labs=waiting,
+            window_start=self._window.start,
+        )
 
     # Rows
 
@@ -277,13 +284,11 @@ class Engine:
 
     def _learn(self, changes: Sequence[LabChange]) -> Events:
         """Bring the champion and its record up to date with changes in the ledger."""
-        if changes and (
-            settled := self._witness.settle(self._monitor.review.performance.half_width)
-        ):
+        settled = changes and self._witness.settle(self._monitor.review.performance.half_width)
+        if settled:
             changes = [*changes, *self._ledger.close_run(settled.believed, self._rows.now)]
             if settled.other_units_from is not None:
-                self._window.begin_at(settled.other_units_from)
-                self._schedule.ask("lab")
+                changes += self._ledger.change_units(settled.other_units_from)
         events, news = Events(labs=[change.entry for change in changes]), additions(changes)
         latest = self._monitor.state.latest
         if news == [] and latest.running is False:
@@ -297,6 +302,9 @@ class Engine:
             if rollback := self._registry.watch():
                 events += self._decided(rollback)
         self._review()
+        if settled:
+            since = min((change.entry.sampled for change in changes), default=inf)
+            events += self._clear_suspects(max(since, self._window.start))
         return events
 
     def _disown(self, revised: list[LabEntry]) -> Events:
@@ -318,8 +326,7 @@ class Engine:
     def _teach(self, champion: Champion, news: list[LabEntry] | None) -> None:
         """Hand the champion new results. None means that earlier ones have changed."""
         window, features = self._window, champion.features
-        in_step = champion.examples.sampled.min() >= window.state.floor
-        if news is not None and in_step and not champion.is_fixed:
+        if news is not None and not champion.is_fixed:
             news = [entry for entry in news if entry.sampled >= window.start]
             if not window.overflows(np.append(champion.examples.sampled, lab_columns(news)[0])):
                 if news:
@@ -423,14 +430,14 @@ class Engine:
         decision = registry.challenge(trained, schedule.finish(), self._needs_approval, outgrown)
         events = self._decided(decision)
         if champion is None:
-            cleared = self._ledger.clear_suspects(
-                self._window.start, self._explains, self._rows.now
-            )
-            events += self._learn(cleared)
+            events += self._clear_suspects(self._window.start)
         return events
 
+    def _clear_suspects(self, since: float) -> Events:
+        return self._learn(self._ledger.clear_suspects(since, self._explains, self._rows.now))
+
     def _explains(self, sampled: float, value: float) -> bool:
-        """Whether the champion finds that the inputs account for an outlier in the history."""
+        """Whether the champion finds that the inputs account for a suspect result."""
         assert self.champion is not None
         (estimate,) = self.champion.estimate(np.array([sampled]), self._rows.cleaned)
         low, high = self.settings.range or (-inf, inf)

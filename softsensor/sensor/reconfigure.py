@@ -128,7 +128,9 @@ def _with_other_window(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
     if (settings.retrain.window, settings.excluded) != (old.retrain.window, old.excluded):
         span, rows = settings.retrain.window, history_of(snapshot)
         ledger, most = Ledger(snapshot.labs), Capacity().window
-        TrainingWindow(state.window, ledger, rows, span, most, state.timed).move()
+        window = TrainingWindow(state.window_start, ledger, rows, span, most, state.timed)
+        window.move()
+        snapshot = replace(snapshot, state=replace(state, window_start=window.start))
     return snapshot
 
 

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field
+from math import inf
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from softsensor.arrays import Rows
 from softsensor.models.dynamic.data import Examples
 from softsensor.sensor.history.buffer import CleanedRows
 from softsensor.sensor.history.rows import HistoryState
-from softsensor.sensor.history.window import WindowState
 from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.inputs.validation import InputState, start_inputs
 from softsensor.sensor.lifecycle.model import Model
@@ -38,7 +38,7 @@ class SensorState:
     inputs: InputState
     history: HistoryState
     waiting_labs: tuple[LabResult, ...] = ()
-    window: WindowState = field(default_factory=WindowState)
+    window_start: float = -inf
     registry: RegistryState = field(default_factory=RegistryState)
     schedule: Schedule = field(default_factory=Schedule)
     monitor: MonitorState = field(default_factory=MonitorState)

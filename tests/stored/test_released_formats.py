@@ -30,7 +30,7 @@ MOVED_SINCE_1 = {
     "state.memory.inputs": "state.inputs",
     "state.memory.off": "state.inputs.off",
     "state.memory.waiting": "state.waiting_labs",
-    "state.memory.window_from": "state.window.start",
+    "state.memory.window_from": "state.window_start",
     "state.memory": "state.history",
     "state.roster.promised": "state.registry.previous_rmse",
     "state.roster.watched": "state.registry.checks_done",

@@ -40,7 +40,7 @@ def _snapshot_from_1(snapshot: Tree) -> None:
     settings = state["settings"] = _settings_from_1(state["settings"])
     history = state["history"] = state.pop("memory")
     start = history.pop("window_from")
-    state["window"] = {"start": -inf if start is None else start, "floor": -inf}
+    state["window_start"] = -inf if start is None else start
     state |= {"timed": True, "wanted": settings["inputs"], "replaced": None}
     found = None if settings["period"] else history["period"]
     state |= {"found_inputs": settings["inputs"] * bool(snapshot["rows"]), "found_period": found}

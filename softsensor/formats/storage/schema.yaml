@@ -10,7 +10,7 @@ records:
   Snapshot: state:SensorState rows:CleanedRows raw:Rows profile:InputProfile? labs:LabEntry[]
     models:Model[] examples:Examples?
   SensorState: settings:SensorSettings wanted:str[] timed:bool inputs:InputState
-    history:HistoryState waiting_labs:LabResult[] window:WindowState registry:RegistryState
+    history:HistoryState waiting_labs:LabResult[] window_start:float registry:RegistryState
     schedule:Schedule monitor:MonitorState replaced:Replaced? found_inputs:str[] found_period:float?
   # As in a configuration: durations are text, such as 90s.
   SensorSettings: target:str inputs:str[] model:auto|kelm|ensemble seed:int period:float?
@@ -31,7 +31,6 @@ records:
   Rescaling: tag:str since:float scale:float offset:float
   HistoryState: period:float? rows_seen:int thinned_to:int
   LabResult: sampled:float known:float value:float? censored:bool side:str
-  WindowState: start:float floor:float
   RegistryState: champion:int previous:int waiting:int latest:int took_over:float? step:float
     previous_rmse:float? checks_done:int frozen:bool served:int[] outcomes:int{}
   Schedule: fresh:int in_hand:int last:float? asked:str? running:str? failures:int not_before:float?
@@ -105,6 +104,6 @@ records:
 enumerations:
   Quality: 0:good 1:uncertain 2:bad
   Reason: collecting:no_model plant_down inputs_lost stream_silent unfamiliar recovering lab_overdue lab_suspect lab_provisional lab_disagrees losing_to_last_lab:losing restarted no_past beyond_lab_range:beyond_labs wide_interval limited
-  LabState: accepted provisional suspect withdrawn censored unusable
+  LabState: accepted provisional suspect withdrawn other_units censored unusable
   Outcome: promoted rejected skipped failed waiting rolled_back
   Fault: 0:none 1:missing 2:range 3:spike 4:frozen 5:stale 6:off

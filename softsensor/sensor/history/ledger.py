@@ -22,6 +22,7 @@ from softsensor.sensor.records import (
     LabEntry,
     LabResult,
     LabState,
+    lab_columns,
     usable_at,
 )
 
@@ -187,6 +188,20 @@ class Ledger:
                 changes.append(self.put(replace(entry, state=state)))
             elif entry.state is LabState.SUSPECT and stands:
                 changes.append(self.put(replace(entry, state=LabState.ACCEPTED, used_from=now)))
+        return changes
+
+    def change_units(self, since: float) -> list[LabChange]:
+        """Set aside the results before a time. If the lab has gone back, its old ones return."""
+        new = lab_columns(self.accepted(since))[2]
+        aside = list(self.before(since, LabState.OTHER_UNITS))
+        changes = [
+            self.put(replace(entry, state=LabState.OTHER_UNITS))
+            for entry in list(self.before(since, *LEARNABLE))
+        ]
+        usual = OutlierTest.of(inf, new, (-inf, inf))
+        alike = [entry for entry in aside if not usual.surprises(replace(entry, estimate=None))]
+        if len(alike) > len(aside) / 2:
+            changes += [self.put(replace(entry, state=LabState.ACCEPTED)) for entry in alike]
         return changes
 
     def rejoin(self, rows: RowHistory, test: OutlierTest, since: float) -> None:

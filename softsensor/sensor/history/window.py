@@ -1,7 +1,6 @@
 """The training window: the lab results that models learn from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 from math import inf
 
@@ -19,12 +18,6 @@ SLACK = 1.1
 """Old results leave the window in steps, since each step costs a factorisation."""
 
 
-@dataclass
-class WindowState:
-    start: float = -inf
-    floor: float = -inf  # earlier results are in other units
-
-
 class TrainingWindow:
     """Owns where the window starts. It only reads the ledger and the rows.
 
@@ -34,20 +27,16 @@ class TrainingWindow:
 
     def __init__(
         self,
-        state: WindowState,
+        start: float,
         ledger: Ledger,
         rows: RowHistory,
         span: float | None,
         most: int,
         timed: bool,
     ) -> None:
-        self.state, self._ledger, self._rows = state, ledger, rows
+        self.start, self._ledger, self._rows = start, ledger, rows
         self._span, self._most = span if timed else None, most
         self._usual = DEFAULT_WINDOW if timed else most
-
-    @property
-    def start(self) -> float:
-        return self.state.start
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -96,18 +85,14 @@ class TrainingWindow:
         """Whether so many of these sampling times are too old that the window should move."""
         return bool(len(sampled) > SLACK * (sampled >= self._start_of(sampled)).sum())
 
-    def begin_at(self, sampled: float) -> None:
-        """Leave out all earlier results for good."""
-        self.state.floor = self.state.start = sampled
-
     def move(self) -> bool:
         """Bring the start up to date. Returns whether it has moved."""
-        before, first_row = self.start, max(float(self._rows.cleaned.times[0]), self.state.floor)
+        before, first_row = self.start, float(self._rows.cleaned.times[0])
         sampled = np.array([entry.sampled for entry in self._ledger.latest(self._most + 1)])
         if len(sampled := sampled[sampled >= first_row]):
             start = self._start_of(sampled)
             # With room to spare, results from further back are welcome if they turn up.
-            self.state.start = start if start > sampled.min() else first_row
+            self.start = start if start > sampled.min() else first_row
         return self.start != before
 
     def _start_of(self, sampled: Floats) -> float:

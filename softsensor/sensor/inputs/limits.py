@@ -71,7 +71,7 @@ def learn_limits(
         values, lasted = _runs(times, ends, np.where(usable, held[:, tag], np.inf))
         low, high = _range(values, lasted, period)
         if np.isfinite(before.low[tag]):
-            widen = len(values) >= MIN_CHANGES
+            widen = len(values) >= 2 * _RECURRING
             low = min(before.low[tag], low if widen else np.inf)
             high = max(before.high[tag], high if widen else -np.inf)
         limits.low[tag], limits.high[tag] = low, high
@@ -114,7 +114,8 @@ def _range(values: Floats, lasted: Floats, period: float) -> tuple[float, float]
     if len(values) < MIN_CHANGES:
         # A setpoint or a switch: only its order of magnitude is known.
         low = high = float(np.quantile(values, 0.5, weights=lasted, method="inverted_cdf"))
-        least = 10 * abs(low)
+        levels = np.sort(np.abs(np.unique(values)))
+        least = 10 * max(abs(low), levels[(len(levels) - 1) // 2])
     else:
         low, high = np.quantile(_middle(_windows(values, 5)), [0.1, 0.9])
         least = 0.2 * max(abs(low), abs(high))
@@ -138,12 +139,13 @@ def _reach(
         return float(above[-1])
     edge = above[gaps.argmax()]
     # Beyond the gap lie faults, or the other state of a flow that is switched on and off.
-    # That state is visited again and again, and is either zero or alive.
+    # That state is visited again and again, and is zero, alive, or too near to be a sentinel.
     far = values > edge
     starts = np.flatnonzero(far & ~np.append(False, far[:-1]))
     time = np.add.reduceat(lasted * far, starts)
     alive = np.add.reduceat(far.astype(np.int64), starts) >= MIN_FLAT_PERIODS
-    visits = (time >= MIN_FLAT_PERIODS * period) & (alive | (values[starts] == 0))
+    near = (values[starts] == 0) | (np.abs(values[starts]) < 10 * least) & (low == high)
+    visits = (time >= MIN_FLAT_PERIODS * period) & (alive | near)
     if visits.sum() >= _RECURRING and time[visits].sum() >= 0.03 * lasted.sum():
         return float(np.median(np.maximum.reduceat(values, starts)[visits]))
     return float(edge)

@@ -40,7 +40,7 @@ class Witness:
             examples = window.examples(model.features_among(window.tags), earlier, known)
             before = self._before = Champion(model, Blend(model.tuned, examples), window.tags)
         expected = before.estimate(lab_columns(run)[0], self._rows.cleaned)
-        return settle(run, expected, first.half_width or half_width)
+        return settle(run, expected, first.half_width or half_width, before.examples.y)
 
     def far(self, forgotten: list[LabEntry]) -> list[LabEntry]:
         """Those of some results that the champion, now that it has forgotten them, is far from."""

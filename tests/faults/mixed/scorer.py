@@ -12,7 +12,7 @@ from softsensor.formats.config.schema import load_config
 from softsensor.formats.messages.decode import ReadingDecoder
 from softsensor.search.workers import InProcess
 from softsensor.sensor.lifecycle.training import retrain
-from softsensor.service.commands import Command
+from softsensor.service.actions import Command
 from softsensor.service.limits import Limits
 from softsensor.service.pipeline import Pipeline
 from softsensor.service.router import Router
