@@ -122,17 +122,20 @@ def rewound(snapshot: Snapshot, time: float) -> Snapshot:
 def rescaled(snapshot: Snapshot) -> Snapshot | None:
     """With the tags converted that have been out of range while the lab went on reporting.
 
-    None if there are none. A tag that stands still may be dead, so it counts only beside others.
+    None if there are none. A tag that stands still may be dead, and one that is only unfamiliar
+    may be right, so those are converted only together with others.
     """
     state, rows, raw, profile = snapshot.state, snapshot.rows, snapshot.raw, snapshot.profile
     settings, rescalings = state.settings, state.inputs.rescalings
     if profile is None or len(snapshot.labs) < MOVED_FOR:
         return None
     lately = rows.times >= snapshot.labs[-MOVED_FOR].sampled
-    moved = lately.any() and (rows.faults[lately] == Fault.RANGE).mean(axis=0) > 0.5
+    out_of_range = (rows.faults[lately] == Fault.RANGE).sum(axis=0) > lately.sum() / 2
+    if not out_of_range.any():
+        return None
     known, novelty = converted(raw, rescalings, settings.inputs), profile.novelty
     found, alive = [], False
-    for column in np.flatnonzero(moved & novelty.known).tolist():
+    for column in np.flatnonzero(novelty.known).tolist():
         tag, values = settings.inputs[column], known.values[:, column]
         # It moved after the last three readings in a row that were familiar.
         read = np.flatnonzero(np.isfinite(values))
@@ -148,10 +151,12 @@ def rescaled(snapshot: Snapshot) -> Snapshot | None:
         earlier = [Rescaling(tag, -inf), *(one for one in rescalings if one.tag == tag)]
         lively = np.isfinite(profile.limits.flat[column])
         moving = np.count_nonzero(np.diff(readings[len(readings) // 2 :])) >= 1 + 2 * lively
-        alive |= bool(moving)
-        if moving or not lively:
-            new = Rescaling(tag, since)
-            found.append(find_rescaling(readings, before, column, profile, new, earlier))
+        new = Rescaling(tag, since)
+        if (moving or not lively) and (
+            one := find_rescaling(readings, before, column, profile, new, earlier)
+        ):
+            found.append(one)
+            alive |= bool(moving and out_of_range[column])
     if not alive:
         return None
     state, since = state.copy(), min(one.since for one in found)

@@ -13,6 +13,7 @@ from softsensor.models.dynamic.blend import Blend
 from softsensor.sensor.amendments import filled_in, rescaled, rewound, with_live_past
 from softsensor.sensor.events import Events
 from softsensor.sensor.history.ledger import LabChange, Ledger, additions
+from softsensor.sensor.history.provisional import began
 from softsensor.sensor.history.rows import BLOCK, RowHistory, cleaned_rows
 from softsensor.sensor.history.window import TrainingWindow
 from softsensor.sensor.inputs.faults import PERSISTENCE
@@ -24,6 +25,7 @@ from softsensor.sensor.lifecycle.promotion import TIED, Verdict
 from softsensor.sensor.lifecycle.registry import ModelRegistry
 from softsensor.sensor.lifecycle.training import Retrained
 from softsensor.sensor.lifecycle.witness import Witness
+from softsensor.sensor.monitoring.intervals import half_width
 from softsensor.sensor.monitoring.monitor import Monitor
 from softsensor.sensor.records import (
     LEARNABLE,
@@ -45,6 +47,8 @@ from softsensor.sensor.state import SensorState, Snapshot
 from softsensor.sensor.status import status_of
 
 _USUAL = Capacity()
+_ANSWERED = 2.0
+"""After a change, retraining stays frequent while intervals are over this many times as wide."""
 _JUDGED_ROWS, _OUTGROWN = 1000, 0.05
 """Of so many latest rows, the champion's checks may flag this share more than a challenger's."""
 
@@ -284,11 +288,10 @@ class Engine:
 
     def _learn(self, changes: Sequence[LabChange]) -> Events:
         """Bring the champion and its record up to date with changes in the ledger."""
-        settled = changes and self._witness.settle(self._monitor.review.performance.half_width)
-        if settled:
-            changes = [*changes, *self._ledger.close_run(settled.believed, self._rows.now)]
-            if settled.other_units_from is not None:
-                changes += self._ledger.change_units(settled.other_units_from)
+        width = self._monitor.review.performance.half_width
+        states = self._witness.settle(width) if changes else None
+        if states is not None:
+            changes = [*changes, *self._ledger.close_run(states, self._rows.now)]
         events, news = Events(labs=[change.entry for change in changes]), additions(changes)
         latest = self._monitor.state.latest
         if news == [] and latest.running is False:
@@ -302,7 +305,7 @@ class Engine:
             if rollback := self._registry.watch():
                 events += self._decided(rollback)
         self._review()
-        if settled:
+        if states is not None:
             since = min((change.entry.sampled for change in changes), default=inf)
             events += self._clear_suspects(max(since, self._window.start))
         return events
@@ -327,7 +330,9 @@ class Engine:
         """Hand the champion new results. None means that earlier ones have changed."""
         window, features = self._window, champion.features
         if news is not None and not champion.is_fixed:
-            news = [entry for entry in news if entry.sampled >= window.start]
+            news = [
+                entry for entry in news if entry.sampled >= max(window.start, champion.model.since)
+            ]
             if not window.overflows(np.append(champion.examples.sampled, lab_columns(news)[0])):
                 if news:
                     champion.learn(window.examples(features, news))
@@ -335,7 +340,7 @@ class Engine:
         window.move()  # for a fixed model too, so that old rows and results can be forgotten
         if champion.is_fixed and news is None:
             champion.relearn(window.standing(champion.model.examples))
-        elif not champion.is_fixed and (entries := window.entries()):
+        elif not champion.is_fixed and (entries := window.entries(champion.model.since)):
             champion.relearn(window.examples(features, entries, champion.examples))
 
     def _review(self, again: bool = True) -> None:
@@ -351,8 +356,10 @@ class Engine:
             self.settings.inputs,
             performance.lab_interval,
         )
-        change = performance.changed_at
-        if again and change is not None and self._schedule.since_change is None:
+        # A run of far results dates a change more exactly than the errors' drift does.
+        change = began(run) if (run := self._ledger.run()) else performance.changed_at
+        new = change != self._schedule.changed_at if run else self._schedule.since_change is None
+        if again and change is not None and new:
             self._schedule.note_change(change, 1 + len(self._ledger.latest(1000, after=change)))
 
     # Retraining
@@ -439,6 +446,8 @@ class Engine:
     def _explains(self, sampled: float, value: float) -> bool:
         """Whether the champion finds that the inputs account for a suspect result."""
         assert self.champion is not None
+        if not self._rows.is_usable(sampled):
+            return False
         (estimate,) = self.champion.estimate(np.array([sampled]), self._rows.cleaned)
         low, high = self.settings.range or (-inf, inf)
         return (
@@ -457,7 +466,8 @@ class Engine:
             if (answers and changed) or old is None or old.settings.recipe != model.settings.recipe:
                 # The errors so far were made by a model of another plant, or by none.
                 self._monitor.recalibrate(model.trial.errors, self.time)
-            if answers:
+            usual = self._monitor.review.performance.narrow_width
+            if answers and not half_width(model.trial.errors) > _ANSWERED * usual:
                 self._schedule.change_answered()
         self._review()
         return Events(decisions=[decision])

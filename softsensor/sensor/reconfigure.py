@@ -1,6 +1,7 @@
 """A stored sensor, carried over to the settings that it is started with. Nothing is deleted."""
 
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from softsensor.sensor.inputs.layout import blank_profile, overlaid, rearranged,
 from softsensor.sensor.inputs.validation import start_inputs
 from softsensor.sensor.records import LEARNED, Fault, LabState
 from softsensor.sensor.settings import MAX_TAGS, MIN_LAB_RESULTS, Capacity, SensorSettings
-from softsensor.sensor.state import Replaced, Snapshot
+from softsensor.sensor.state import Snapshot
 
 AFRESH = "To start afresh instead, give the sensor a new name. Nothing has been changed"
 
@@ -94,23 +95,26 @@ def _checks(settings: SensorSettings) -> tuple[object, ...]:
 
 
 def _with_other_checks(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
-    """New checks apply to new rows. If they are changed back, the rows between are judged again."""
-    state, replaced = snapshot.state, snapshot.state.replaced
+    """The first change applies to new rows. Later ones may correct it, so they reach back to it."""
+    state, before = snapshot.state, snapshot.rows
     if _checks(state.settings) == _checks(old):
         return snapshot
-    if replaced and _checks(replaced.settings) == _checks(state.settings):
-        # A result that was doubted meanwhile was judged by the wrong settings too.
-        doubted = LabState.SUSPECT, LabState.PROVISIONAL
-        labs = tuple(
-            replace(entry, state=LabState.UNUSABLE)
-            if entry.state in doubted and entry.used_from > replaced.until
-            else entry
-            for entry in snapshot.labs
-        )
-        snapshot = cleaned_again(replace(snapshot, labs=labs), snapshot.raw.times > replaced.until)
-        snapshot = rejoined(snapshot, float(snapshot.rows.times[0]))
-    replaced = Replaced(old, float(snapshot.rows.times[-1]))
-    return replace(snapshot, state=replace(state, replaced=replaced))
+    if state.checks_changed is None:
+        return replace(snapshot, state=replace(state, checks_changed=float(before.times[-1])))
+    snapshot = cleaned_again(snapshot, snapshot.raw.times > state.checks_changed)
+    # A result that was doubted for a reading that was wrongly left out is judged again too.
+    after = snapshot.rows[snapshot.rows.times.searchsorted(before.times)]
+    mended = before.times[((before.faults == Fault.RANGE) & (after.faults == 0)).any(axis=1)]
+    first, last = mended.min(initial=inf), mended.max(initial=-inf)
+    low, high = old.range if old.range and old.range != state.settings.range else (-inf, inf)
+    labs = tuple(
+        replace(entry, state=LabState.UNUSABLE)
+        if entry.state in (LabState.SUSPECT, LabState.PROVISIONAL)
+        and (first <= entry.sampled <= last or not low <= (entry.value or 0) <= high)
+        else entry
+        for entry in snapshot.labs
+    )
+    return rejoined(replace(snapshot, labs=labs), float(before.times[0]))
 
 
 def _with_other_window(snapshot: Snapshot, old: SensorSettings) -> Snapshot:

@@ -115,7 +115,6 @@ class LabState(StrEnum):
     PROVISIONAL = "provisional"  # in a run of far results: learned from until it is contradicted
     SUSPECT = "suspect"  # may be mistyped, so it waits for later results or the user
     WITHDRAWN = "withdrawn"
-    OTHER_UNITS = "other_units"  # the lab has changed its units since
     CENSORED = "censored"  # beyond a detection limit
     UNUSABLE = "unusable"  # sampled in a stop, an excluded period or a gap in the inputs
 

@@ -11,6 +11,7 @@ from softsensor.sensor.amendments import history_of
 from softsensor.sensor.history.rows import BLOCK
 from softsensor.sensor.inputs.downtime import excluded
 from softsensor.sensor.inputs.layout import blank_profile, overlaid, positions
+from softsensor.sensor.lifecycle.schedule import AFTER_CHANGE
 from softsensor.sensor.lifecycle.training import RetrainRequest
 from softsensor.sensor.records import LabEntry, lab_columns
 from softsensor.sensor.settings import SensorSettings
@@ -35,6 +36,13 @@ def request_for(
     widen = champion is not None or state.history.rows_seen > BLOCK or tags != recorded.inputs
     inputs = Rows(rows.times, rows.values.take(positions(tags, recorded.inputs), 1).astype(float))
     raw = Rows(raw.times, raw.values.take(positions(settings.columns, recorded.columns), 1))
+    starts = {-inf, champion.since if champion else -inf}
+    if champion and change and state.schedule.since_change is not None:
+        starts.add(change)
+    starts = {start if start > sampled.min() else -inf for start in starts}
+    enough = sorted(
+        start for start in starts if (sampled >= start).sum() >= held_out + AFTER_CHANGE
+    )
     period = history_of(snapshot).period
     return RetrainRequest(
         settings=settings,
@@ -45,5 +53,6 @@ def request_for(
         profile=overlaid(blank_profile(len(tags)), tags, profile, recorded.inputs),
         raw=raw if widen else None,
         usable=rows.usable & (rows.times >= sampled.min()) & ~excluded(rows.times, settings),
+        starts=enough[-2:] or [-inf],
         rescalings=[one for one in state.inputs.rescalings if one.tag in tags],
     )

@@ -21,14 +21,6 @@ from softsensor.sensor.settings import SensorSettings
 
 
 @dataclass(frozen=True)
-class Replaced:
-    """The settings that judged rows before the present ones, and when those were last used."""
-
-    settings: SensorSettings
-    until: float
-
-
-@dataclass(frozen=True)
 class SensorState:
     """The small part, which changes with every row. Each field has one owner in the engine."""
 
@@ -42,12 +34,12 @@ class SensorState:
     registry: RegistryState = field(default_factory=RegistryState)
     schedule: Schedule = field(default_factory=Schedule)
     monitor: MonitorState = field(default_factory=MonitorState)
-    replaced: Replaced | None = None
+    checks_changed: float | None = None  # when a `running` or `range` setting first did
     found_inputs: tuple[str, ...] = ()  # these two were found while their settings were left out,
     found_period: float | None = None  # and apply again whenever they are
 
     def copy(self) -> "SensorState":
-        immutable = self.settings, self.waiting_labs, self.monitor.review, self.replaced
+        immutable = self.settings, self.waiting_labs, self.monitor.review
         return deepcopy(self, {id(part): part for part in immutable})
 
 

@@ -118,7 +118,8 @@ def test_a_state_goes_on_as_the_release_went_on(folder, expected, name):
     sensor = Engine(reconfigure(snapshot, snapshot.state.settings))
     found = sensor.score(Rows(*map(np.array, expected["later"].values()))).estimates
     assert_estimates(found, expected[name])
-    assert list(map(list, found.reasons)) == expected[name]["reasons"]
+    known_then = [[word for word in words if word != "no_past"] for words in found.reasons]
+    assert known_then == expected[name]["reasons"]
 
 
 def test_files_with_default_settings_give_the_estimates_that_they_gave(folder):

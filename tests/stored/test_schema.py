@@ -4,7 +4,6 @@ A change in the code must be made in schema.yaml too, or the first test fails. T
 no longer fit the schema, and fail in test_released_formats.py until a migration makes them fit.
 """
 
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from softsensor.formats.storage.model_file import ModelFile
 from softsensor.formats.storage.schema import records
 from softsensor.sensor.inputs.rescaling import Rescaling
 from softsensor.sensor.records import Decision, Estimates, Fault
-from softsensor.sensor.state import Replaced
 from softsensor.service.state.audit import Change, Configured
 from softsensor.service.state.store import Checkpoint
 from tests.states import store_in
@@ -54,10 +52,9 @@ def instances(tree, kind):
 def test_a_field_too_many_or_too_few_is_refused_in_every_record():
     store, latest = store_in(FOLDER / "version-1", "learning"), FOLDER / f"version-{VERSION}"
     stored = store.load()
-    state = replace(stored.snapshot.state, replaced=Replaced(stored.snapshot.state.settings, 0.0))
-    state.inputs.rescalings.append(Rescaling("coal_rate", 0.0))
+    stored.snapshot.state.inputs.rescalings.append(Rescaling("coal_rate", 0.0))
     kept = {
-        Checkpoint: pack(replace(stored, snapshot=replace(stored.snapshot, state=state))),
+        Checkpoint: pack(stored),
         Decision: pack(store.decisions()[0]),
         Estimates: pack(store.published()),
         Change: pack(Change(0.0, "ann", "models freeze", "", "learning", "not frozen", "frozen")),

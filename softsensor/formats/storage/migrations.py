@@ -41,7 +41,7 @@ def _snapshot_from_1(snapshot: Tree) -> None:
     history = state["history"] = state.pop("memory")
     start = history.pop("window_from")
     state["window_start"] = -inf if start is None else start
-    state |= {"timed": True, "wanted": settings["inputs"], "replaced": None}
+    state |= {"timed": True, "wanted": settings["inputs"], "checks_changed": None}
     found = None if settings["period"] else history["period"]
     state |= {"found_inputs": settings["inputs"] * bool(snapshot["rows"]), "found_period": found}
     state["inputs"] = history.pop("inputs") | {"off": history.pop("off"), "rescalings": []}
@@ -83,7 +83,7 @@ def _snapshot_from_1(snapshot: Tree) -> None:
 def _model_from_1(model: Tree) -> None:
     model["settings"] = _settings_from_1(model["settings"])
     _rename(model["tuned"], dynamics="features", insights="effects")
-    model["tuned"]["features"]["bounds"] = None
+    model["tuned"]["features"]["bounds"], model["since"] = None, -inf
     _rename(model["profile"], familiarity="novelty")
 
 

@@ -11,7 +11,8 @@ records:
     models:Model[] examples:Examples?
   SensorState: settings:SensorSettings wanted:str[] timed:bool inputs:InputState
     history:HistoryState waiting_labs:LabResult[] window_start:float registry:RegistryState
-    schedule:Schedule monitor:MonitorState replaced:Replaced? found_inputs:str[] found_period:float?
+    schedule:Schedule monitor:MonitorState checks_changed:float? found_inputs:str[]
+    found_period:float?
   # As in a configuration: durations are text, such as 90s.
   SensorSettings: target:str inputs:str[] model:auto|kelm|ensemble seed:int period:float?
     lateness:float? lab_delay:float? timezone:ZoneInfo? exclude:Excluded[] running:Running?
@@ -42,11 +43,11 @@ records:
   Latest: quality:Quality? reasons:str[] running:bool? counts:int[]
   Review: performance:Performance outliers:OutlierTest range:float[] tolerance:float?
     blind_width:float lab_range:float[] widest:float
-  Performance: half_width:float usual_width:float surprise:float drift:float? changed_at:float?
-    reasons:Reason[] last_heard:float lab_interval:float patience:float compared:int rmse:float?
-    mae:float? bias:float? hit_rate:float? coverage:float? last_lab_rmse:float?
+  Performance: half_width:float usual_width:float narrow_width:float surprise:float drift:float?
+    changed_at:float? reasons:Reason[] last_heard:float lab_interval:float patience:float
+    compared:int rmse:float? mae:float? bias:float? hit_rate:float? coverage:float?
+    last_lab_rmse:float?
   OutlierTest: surprise:float usual:float[] credible:float[] possible:float[]
-  Replaced: settings:SensorSettings until:float
   # `faults` holds Fault codes. The columns of `published`: estimate, lower and upper.
   CleanedRows: times:array values:array faults:array usable:array published:array merged:array
   Rows: times:array values:array
@@ -60,7 +61,7 @@ records:
     upper:float? last_lab:float? used_from:float held_until:float? side:str
   # A model.
   Model: version:int settings:SensorSettings timed:bool period:float seed:int tuned:Hyperparameters
-    profile:InputProfile trial:Trial window:float[] lab_results:int examples:Examples
+    profile:InputProfile trial:Trial window:float[] lab_results:int examples:Examples since:float
   Hyperparameters: features:LaggedMeans kelms:KELMDesign[] ensemble:EnsembleDesign? changes:array
     until:float lab_results:int effects:TagEffect[] convergence:array front:array chosen:array
     summary:str{}
@@ -104,6 +105,6 @@ records:
 enumerations:
   Quality: 0:good 1:uncertain 2:bad
   Reason: collecting:no_model plant_down inputs_lost stream_silent unfamiliar recovering lab_overdue lab_suspect lab_provisional lab_disagrees losing_to_last_lab:losing restarted no_past beyond_lab_range:beyond_labs wide_interval limited
-  LabState: accepted provisional suspect withdrawn other_units censored unusable
+  LabState: accepted provisional suspect withdrawn censored unusable
   Outcome: promoted rejected skipped failed waiting rolled_back
   Fault: 0:none 1:missing 2:range 3:spike 4:frozen 5:stale 6:off

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softsensor.arrays import Bools
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.history.outliers import OutlierTest, outliers
 from softsensor.sensor.history.rows import RowHistory
@@ -22,7 +21,6 @@ from softsensor.sensor.records import (
     LabEntry,
     LabResult,
     LabState,
-    lab_columns,
     usable_at,
 )
 
@@ -179,30 +177,17 @@ class Ledger:
             return [self.put(replace(e, state=state)) for e in self.run() if e.state in LEARNED]
         return [self.put(replace(entry, state=state, used_from=rows.now))]
 
-    def close_run(self, believed: Bools, now: float) -> list[LabChange]:
-        """Each result of the run becomes accepted or suspect."""
-        changes = []
-        for entry, stands in zip(self.run(), believed, strict=True):
-            if entry.state is LabState.PROVISIONAL:
-                state = LabState.ACCEPTED if stands else LabState.SUSPECT
-                changes.append(self.put(replace(entry, state=state)))
-            elif entry.state is LabState.SUSPECT and stands:
-                changes.append(self.put(replace(entry, state=LabState.ACCEPTED, used_from=now)))
-        return changes
-
-    def change_units(self, since: float) -> list[LabChange]:
-        """Set aside the results before a time. If the lab has gone back, its old ones return."""
-        new = lab_columns(self.accepted(since))[2]
-        aside = list(self.before(since, LabState.OTHER_UNITS))
-        changes = [
-            self.put(replace(entry, state=LabState.OTHER_UNITS))
-            for entry in list(self.before(since, *LEARNABLE))
+    def close_run(self, states: Sequence[LabState], now: float) -> list[LabChange]:
+        """Give each result of the run its new state."""
+        return [
+            self.put(
+                replace(
+                    entry, state=state, used_from=entry.used_from if entry.state in LEARNED else now
+                )
+            )
+            for entry, state in zip(self.run(), states, strict=True)
+            if entry.state is not state
         ]
-        usual = OutlierTest.of(inf, new, (-inf, inf))
-        alike = [entry for entry in aside if not usual.surprises(replace(entry, estimate=None))]
-        if len(alike) > len(aside) / 2:
-            changes += [self.put(replace(entry, state=LabState.ACCEPTED)) for entry in alike]
-        return changes
 
     def rejoin(self, rows: RowHistory, test: OutlierTest, since: float) -> None:
         """Judge again which results have inputs to go with them, since those have changed."""

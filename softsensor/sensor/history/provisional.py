@@ -1,13 +1,12 @@
 """A run of far lab results may be a real change or the lab's fault. What comes after it decides."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from softsensor.arrays import Bools, Floats
+from softsensor.arrays import Floats
 from softsensor.models.comparison import rms
-from softsensor.sensor.history.outliers import SURPRISE, UNUSUAL, outliers
+from softsensor.sensor.history.outliers import SURPRISE, outliers
 from softsensor.sensor.records import LabEntry, LabState
 
 HELD = 40
@@ -15,21 +14,13 @@ HELD = 40
 CONTRADICTING = (2, 8)
 """Results in a row that end a run: the first number if it misled the estimates, else the second."""
 _LEAP = 3.0
-_OTHER_UNITS = 2.5  # the least factor that is taken for a change of units
 
 
-class Settlement(NamedTuple):
-    believed: Bools  # for each result of the run
-    other_units_from: float | None = None  # since when the lab has reported in other units
+def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list[LabState] | None:
+    """The new state of each result in a run, or None if it is still open.
 
-
-def settle(
-    run: Sequence[LabEntry], expected: Floats, half_width: float, earlier: Floats
-) -> Settlement | None:
-    """What becomes of a run, or None if that is still open.
-
-    `expected` are the estimates of a sensor that has learned only the `earlier` results, and
-    `half_width` is that of its interval.
+    `expected` are the estimates of a sensor that has learned none of them, and `half_width` is
+    that of its interval.
     """
     values = np.array([entry.value for entry in run], float)
     held = np.array([entry.state is LabState.PROVISIONAL for entry in run])
@@ -41,23 +32,24 @@ def settle(
     published = np.array([entry.error or 0.0 for entry in run[len(run) - fitting :]])
     misled = fitting >= CONTRADICTING[0] and rms(published) > max(near, 2 * rms(errors[-fitting:]))
     if misled or fitting >= min(CONTRADICTING[1], len(run)):
-        return Settlement(misses <= max(near, surprise))
-    # A much larger leap within the run is another event, which has to last in its turn.
-    worst = np.maximum.accumulate(misses * held).clip(surprise)
-    start = int(np.flatnonzero(np.append(True, worst[1:] > _LEAP * worst[:-1]))[-1])
+        # Those that are far, but far less so than the first ones, are a run of their own.
+        verdicts = LabState.ACCEPTED, LabState.PROVISIONAL, LabState.SUSPECT
+        return [verdicts[at] for at in np.searchsorted([surprise, max(near, surprise)], misses)]
+    start = _latest_leap(misses * held, surprise)
     if fitting or held[start:].sum() < HELD:
         return None
+    # Results within the run that are far from the rest of it are no more credible than others.
     held[start:] &= ~outliers(errors[start:])
-    lasting = held & (np.arange(len(run)) >= start)
-    changed = _in_other_units(values[lasting], expected[lasting], earlier)
-    return Settlement(held, run[start].sampled if changed else None)
+    return [LabState.ACCEPTED if stands else LabState.SUSPECT for stands in held]
 
 
-def _in_other_units(values: Floats, expected: Floats, earlier: Floats) -> bool:
-    """Whether results lie far from all earlier ones, or are a large multiple of those expected."""
-    gap = max(values.min() - earlier.max(), earlier.min() - values.max())
-    if gap > UNUSUAL * max(np.ptp(values), np.ptp(earlier)):
-        return True
-    factor = float(np.median(values) / (np.median(expected) or np.inf))
-    large = factor > 0 and abs(np.log(factor)) > np.log(_OTHER_UNITS)
-    return bool(large and np.median(np.abs(expected - values / factor)) < expected.std() / 2)
+def _latest_leap(misses: Floats, least: float) -> int:
+    """Where the last miss is that dwarfs all before it. That is another event than they were."""
+    worst = np.maximum.accumulate(misses).clip(least)
+    return int(np.flatnonzero(np.append(True, worst[1:] > _LEAP * worst[:-1]))[-1])
+
+
+def began(run: Sequence[LabEntry]) -> float:
+    """When the latest event in a run was first sampled, by the estimates that were published."""
+    misses = np.array([abs(e.error or 0.0) * (e.state is LabState.PROVISIONAL) for e in run])
+    return run[_latest_leap(misses, misses[:2].max())].sampled

@@ -49,9 +49,9 @@ class TrainingWindow:
         latest = islice(self._ledger.before(inf, *LEARNED), MIN_LAB_RESULTS - 1, None)
         return any(entry.sampled >= self.start for entry in islice(latest, 1))
 
-    def entries(self) -> list[LabEntry]:
-        """Its results, in the order they became known."""
-        return self._ledger.accepted(self.start)
+    def entries(self, since: float = -inf) -> list[LabEntry]:
+        """Its results in the order they became known: those since a time, if there are any."""
+        return self._ledger.accepted(max(self.start, since)) or self._ledger.accepted(self.start)
 
     def examples(
         self, features: LaggedMeans, entries: Sequence[LabEntry], earlier: Examples | None = None

@@ -119,6 +119,9 @@ def _range(values: Floats, lasted: Floats, period: float) -> tuple[float, float]
     else:
         low, high = np.quantile(_middle(_windows(values, 5)), [0.1, 0.9])
         least = 0.2 * max(abs(low), abs(high))
+        if np.median(lasted) > MIN_FLAT_PERIODS * period:  # a setpoint that is often moved
+            low, high = np.quantile(values, [0.25, 0.75])
+            least = 10 * max(abs(low), abs(high))
     if low == high == 0:
         return -np.inf, np.inf
     low, high = (

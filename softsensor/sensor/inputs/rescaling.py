@@ -15,6 +15,7 @@ from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.settings import SensorSettings
 
 _LIKE = 1.6  # two scales within this factor are alike
+_ROOM = 4.0
 _FAMILIAR = 0.9  # the share of the readings that a conversion must bring into the familiar range
 
 
@@ -61,17 +62,17 @@ def find_rescaling(
     profile: InputProfile,
     new: Rescaling,
     earlier: Sequence[Rescaling],
-) -> Rescaling:
-    """What brings a tag's readings since it moved back to where it stood `before`.
+) -> Rescaling | None:
+    """What brings a tag's readings since it moved back to where it stood `before`, if anything.
 
     A scale that it has had already is tried first. Otherwise the size of its moves tells whether
     it was multiplied or shifted, and it is taken to have gone on without a step.
     """
-    novelty, settled = profile.novelty, readings[len(readings) // 2 :]
-    changes = settled[np.diff(settled, prepend=np.nan) != 0]
-    moves = None
-    if len(changes) >= MIN_CHANGES / 2:
-        old, now = profile.limits.jump[column], jump_limits(changes)[0]
+    novelty, moves = profile.novelty, None
+    changes = readings[np.diff(readings, prepend=np.nan) != 0]  # a sentinel then counts only once
+    settled = changes[len(changes) // 3 :]
+    if len(settled) >= MIN_CHANGES / 2:
+        old, now = profile.limits.jump[column], jump_limits(settled)[0]
         moves = now / old if np.isfinite(old + now) else settled.std() / novelty.scale[column]
     options = [(one.scale, one.offset) for one in earlier]
     for known, read in (before, readings[0]), (novelty.mean[column], np.median(settled)):
@@ -84,5 +85,10 @@ def find_rescaling(
         values = found.known(settled)
         familiar = (values >= novelty.low[column]) & (values <= novelty.high[column])
         if familiar.mean() >= _FAMILIAR and 1 / _LIKE <= scale / (moves or scale) <= _LIKE:
-            break
-    return found
+            return found
+    if moves is None:
+        return None
+    # It moves in a new way, as a tag does that used to stand still. Leave it room to go further.
+    scale = float(_ROOM * np.ptp(settled) / (novelty.high[column] - novelty.low[column]))
+    offset = float(np.median(settled) - scale * novelty.mean[column])
+    return Rescaling(new.tag, new.since, scale, offset)

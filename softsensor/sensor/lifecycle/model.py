@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 from softsensor.arrays import Floats
 from softsensor.models.dynamic.data import Examples
@@ -41,6 +42,7 @@ class Model:
     window: tuple[float, float]  # the first and last sampling times that it was trained on
     lab_results: int
     examples: Examples  # empty in a running sensor, which derives them from its rows and ledger
+    since: float = -inf  # it learns no earlier result, as the plant or the lab was different then
 
     def features_among(self, tags: Sequence[str]) -> LaggedMeans:
         """Its features, for rows whose columns are these tags."""

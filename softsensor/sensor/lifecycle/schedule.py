@@ -114,7 +114,7 @@ class Schedule:
             return self.requests, max(count // 4, 10)
         held_out = min(max(HELD_OUT, min(count // 20, 200)), count // 3)
         if self.since_change is not None:
-            held_out = min(held_out, max(self.since_change, AFTER_CHANGE) // 2)
+            held_out = min(held_out, max(self.since_change // 3, AFTER_CHANGE // 2))
         if self.running == "inputs":
             held_out = min(held_out, self.unfamiliar // 2)
         return self.requests, held_out

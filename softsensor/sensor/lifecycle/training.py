@@ -8,6 +8,7 @@ import numpy as np
 
 from softsensor.arrays import Bools, Rows
 from softsensor.errors import describe
+from softsensor.models.comparison import beats
 from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import Examples, KnownLag, TrainingData, TuningOptions
 from softsensor.models.dynamic.tuning import Hyperparameters, tune
@@ -18,6 +19,8 @@ from softsensor.sensor.inputs.rescaling import Rescaling, converted, in_force, w
 from softsensor.sensor.lifecycle.model import Model, Trial
 from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings, TagSettings
+
+_FEW = 100
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class RetrainRequest:
     raw: Rows | None  # the latest rows as they came, to bring the profile up to date
     usable: Bools  # which of the window's rows show the plant at work
     rescalings: Sequence[Rescaling] = ()
+    starts: Sequence[float] = (-np.inf,)  # train from the first, unless a second is clearly better
 
 
 @dataclass(frozen=True)
@@ -66,51 +70,68 @@ def retrain(
 
 def _train(request: RetrainRequest, workers: Workers, progress: Progress | None) -> Model:
     """Tune on all but the latest lab results, then try the model on those."""
-    window, settings, seed = request.window, request.settings, request.seed
-    options, first = tuning_options(settings), request.previous is None
+    settings, seed, first = request.settings, request.seed, request.previous is None
+    options, whole = tuning_options(settings), request.window
+    earlier = np.arange(len(whole.sampled)) < len(whole.sampled) - request.held_out
 
-    def examples_for(tuned: Hyperparameters) -> Examples:
+    def examples_for(tuned: Hyperparameters, window: TrainingData) -> Examples:
         x = tuned.features.at(window.rows, window.sampled)
         return Examples(window.sampled, window.known, x, window.values)
 
-    seen, unseen = slice(-request.held_out), slice(-request.held_out, None)
-    report = stage(progress, 0, 0.5 if first else 1)
-    tuned = tune(window[seen], options, seed, workers, request.previous, report)
-    examples = examples_for(tuned)
-    blend, latest = Blend(tuned, examples[seen].copy()), examples[unseen].copy()
-    blind = estimates = blend.predict(latest.sampled, latest.x)
-    if window.timed:
-        blend.learn(latest)
-        estimates = blend.unseen(request.held_out)
-    if first:
-        # With no champion to beat, the trial only sizes the intervals.
-        tuned = tune(window, options, seed, workers, None, stage(progress, 0.5, 1))
-        examples = examples_for(tuned)
-    profile = request.profile
-    if request.raw is not None:
-        cleaned = Rows(window.rows.times[request.usable], window.rows.values[request.usable])
-        known = with_known_ranges(settings, request.rescalings)
-        raw = converted(request.raw, request.rescalings, settings.inputs)
-        raw = raw if first else _before_any_move(raw, profile, known)
-        lately = latest.sampled.min() if window.timed and not first else np.inf
-        profile = learn_profile(raw, cleaned, profile, known, window.period, window.timed, lately)
+    def tried(since: float, report: Progress | None) -> tuple[Hyperparameters, Trial]:
+        seen = whole[earlier & (whole.sampled >= since)]
+        tuned = tune(seen, options, seed, workers, request.previous, report)
+        blend, latest = (
+            Blend(tuned, examples_for(tuned, seen)),
+            examples_for(tuned, whole[~earlier]),
+        )
+        blind = estimates = blend.predict(latest.sampled, latest.x)
+        if whole.timed:
+            blend.learn(latest)
+            estimates = blend.unseen(request.held_out)
+        return tuned, Trial(latest.sampled, latest.y, estimates, blind)
+
+    since, *later = request.starts
+    tuned, trial = tried(since, stage(progress, 0, 0.5 if first else 1))
+    for start in later:
+        other, its_trial = tried(start, None)
+        if beats(its_trial.errors, trial.errors, margin=0.25, standard_errors=1):
+            since, tuned, trial = start, other, its_trial
+    window = whole[whole.sampled >= since]
+    if first or (since > -np.inf and len(window.values) < _FEW):
+        # There is no champion to beat, or too few results to do without those that were held out.
+        tuned = tune(window, options, seed, workers, request.previous, stage(progress, 0.5, 1))
     scales = [in_force(request.rescalings, tag, np.inf).scale for tag in settings.inputs]
-    effects = [
-        replace(one, gain=one.gain / by) for one, by in zip(tuned.effects, scales, strict=True)
-    ]
+    gains = zip(tuned.effects, scales, strict=True)
     return Model(
         version=0,
         settings=settings,
         timed=window.timed,
         period=window.period,
         seed=seed,
-        tuned=replace(tuned, effects=effects),
-        profile=profile,
-        trial=Trial(latest.sampled, latest.y, estimates, blind),
+        tuned=replace(tuned, effects=[replace(one, gain=one.gain / by) for one, by in gains]),
+        profile=_profile(request, since, trial),
+        trial=trial,
         window=(float(np.min(window.sampled)), float(np.max(window.sampled))),
         lab_results=len(window.values),
-        examples=examples,
+        examples=examples_for(tuned, window),
+        since=since,
     )
+
+
+def _profile(request: RetrainRequest, since: float, trial: Trial) -> InputProfile:
+    """What is normal for the inputs, brought up to date."""
+    window, profile, lately = request.window, request.profile, np.inf
+    if request.raw is None:
+        return profile
+    usable = request.usable & (window.rows.times >= since)
+    cleaned = Rows(window.rows.times[usable], window.rows.values[usable])
+    settings = with_known_ranges(request.settings, request.rescalings)
+    raw = converted(request.raw, request.rescalings, settings.inputs).after(since)
+    if request.previous:
+        raw = _before_any_move(raw, profile, settings)
+        lately = trial.sampled.min() if window.timed else lately
+    return learn_profile(raw, cleaned, profile, settings, window.period, window.timed, lately)
 
 
 def _before_any_move(raw: Rows, profile: InputProfile, settings: SensorSettings) -> Rows:

@@ -24,8 +24,9 @@ BEYOND = 0.5
 """How far past the range of the lab results an estimate may go, in spans of that range."""
 WIDE = 3.0
 """A good estimate's interval is at most this many times as wide as usual."""
-USELESS = 2.5
-"""And its half-width is at most this many standard deviations of the lab results."""
+HARMLESS, USELESS = 0.5, 2.5
+"""Half-widths, in standard deviations of the lab results. One that has grown many times over is
+accepted in time only if it is under the first. One over the second is never good."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,9 @@ class Monitor:
         possible = self._without_model.range
         # Most qualities cannot be negative, so one that never was is kept from becoming so.
         allowed = (0.0, inf) if settings.range is None and low >= 0 else possible
-        widest = np.fmin(WIDE * performance.usual_width, USELESS * values.std())
+        spread = float(values.std())
+        lasting = max(WIDE * performance.narrow_width, HARMLESS * spread)
+        widest = np.nanmin([WIDE * performance.usual_width, lasting, USELESS * spread])
         self.state.review = Review(
             performance,
             OutlierTest.of(performance.surprise, values, possible),
@@ -151,6 +154,7 @@ class Monitor:
         raw[~np.isfinite(raw)] = np.nan
         width = np.where(overdue | doubtful | frozen, review.blind_width, performance.half_width)
         estimate, (low, high) = review.limited(raw), review.lab_range
+        settle = self._settings.running.settle if self._settings.running else 0.0
         looks_back = influence.looks_back if influence else 0.0
         lower, upper = np.array([estimate - width, estimate + width]).clip(*review.range)
 
@@ -161,7 +165,8 @@ class Monitor:
             Reason.LIMITED: estimate != raw,
             Reason.BEYOND_LABS: (estimate < low) | (estimate > high),
             Reason.WIDE_INTERVAL: width + np.abs(ramp) > review.widest,
-            Reason.NO_PAST: restart.past(times, last_row, spacing) < looks_back,
+            Reason.NO_PAST: restart.past(times, last_row, spacing, screened.down, settle)
+            < looks_back,
             Reason.RESTARTED: doubtful,
             Reason.LAB_OVERDUE: overdue,
             Reason.LAB_DISAGREES: disowned,

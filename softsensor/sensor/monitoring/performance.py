@@ -31,6 +31,7 @@ class Performance:
 
     half_width: float = np.nan
     usual_width: float = np.nan  # the median of the half-widths that were published
+    narrow_width: float = np.nan  # their lowest fifth's, over a longer time
     surprise: float = inf  # an error beyond this is not believed at once
     drift: float | None = None  # of the errors; 1 is the alarm level
     changed_at: float | None = None  # set while drift is confirmed
@@ -72,7 +73,7 @@ def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: flo
     table = np.array(pairs, float).reshape(-1, 4)
     ours, held = (table[:, :2] - table[:, 2:3]).T
     counts = table[:, 3] > (state.since or -inf)
-    widths = np.array([entry.half_width for entry in entries[-USUAL_RESULTS:]], float)
+    widths = np.array([entry.half_width for entry in entries], float)
     covered = [entry.covered for entry in entries[-INTERVAL_RESULTS:]]
     latest = next(ledger.before(inf, *LEARNABLE), None)
     far_off = own > 0 and abs(errors[-1]) > 2 * max(width, typical)
@@ -87,7 +88,8 @@ def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: flo
     gaps = np.sort(np.diff(heard)) if len(heard) > 2 else np.full(2, inf)
     return Performance(
         half_width=width,
-        usual_width=float(np.median(widths)) if len(widths) else np.nan,
+        usual_width=float(np.median(widths[-USUAL_RESULTS:])) if entries else np.nan,
+        narrow_width=float(np.quantile(widths, 0.2)) if entries else np.nan,
         # A target that often spikes has shown that large errors can be real.
         surprise=max(SURPRISE * max(width, typical), 1.3 * np.sort(np.abs(pool))[-2]),
         drift=drift,

@@ -43,12 +43,16 @@ class RestartTracker:
     def begin(self, time: float) -> None:
         self.restarted, self.in_doubt, self.correction = time, True, 0.0
 
-    def past(self, times: Floats, last: float | None, spacing: Floats) -> Floats:
-        """For each row, how far back the rows go without a gap. A few missing ones make none."""
+    def past(
+        self, times: Floats, last: float | None, spacing: Floats, down: Bools, settle: float
+    ) -> Floats:
+        """For each row, how far back the rows go without a stop, or a gap of over a few rows."""
         gaps = times - np.append(-inf if last is None else last, times[:-1])
         after_gap = gaps > (PERSISTENCE + 1.5) * spacing
         earlier = -inf if self.unbroken is None else self.unbroken
-        first = np.maximum.accumulate(np.where(after_gap, times, earlier))
+        first = np.maximum.accumulate(
+            np.where(after_gap | down, times - down * (settle - spacing), earlier).clip(earlier)
+        )
         self.unbroken = float(first[-1]) if first[-1] > -inf else None
         past: Floats = times - first + spacing
         return past

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from math import inf
 
 from softsensor.arrays import typical_gap
 from softsensor.errors import SoftSensorError
@@ -16,7 +17,6 @@ from softsensor.sensor.amendments import with_past
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
 from softsensor.sensor.reconfigure import AFRESH, reconfigure
-from softsensor.sensor.records import LabState
 from softsensor.sensor.settings import MIN_LAB_RESULTS
 from softsensor.sensor.starting import after_history, train_first, with_history
 from softsensor.sensor.state import Snapshot
@@ -61,7 +61,7 @@ def start(config: SensorConfig, store: Store, bar: ProgressBar) -> tuple[Engine,
 
 def resumed(config: SensorConfig, stored: Checkpoint, name: str) -> Checkpoint:
     """A checkpoint, carried over to the present configuration."""
-    stream, timezone, before = stored.stream, _zone(config), stored.snapshot.state.settings.inputs
+    stream, timezone = stored.stream, _zone(config)
     if stream.timezone != timezone != "UTC" and stream.zoned is False:
         raise SoftSensorError(
             f"its state holds times without a zone, which cannot be joined with {timezone}; "
@@ -69,7 +69,8 @@ def resumed(config: SensorConfig, stored: Checkpoint, name: str) -> Checkpoint:
         )
     snapshot = reconfigure(stored.snapshot, config.settings)
     state = snapshot.state
-    if snapshot.models and (added := [tag for tag in state.wanted if tag not in before]):
+    known = {tag for model in snapshot.models for tag in model.settings.inputs}
+    if state.schedule.awaits_inputs and (added := [t for t in state.wanted if t not in known]):
         snapshot = _with_history_of(added, snapshot, config, name)
     period = state.found_period or stream.grid or state.history.period
     stream = replace(
@@ -100,10 +101,14 @@ def is_outdated(config: SensorConfig, stored: Checkpoint) -> bool:
         return False
     if len(snapshot.models) > 1 or state.registry.frozen or state.inputs.off:
         return False
-    data = read_history(config)
-    kept = {entry.value for entry in snapshot.labs} | {lab.value for lab in state.waiting_labs}
-    withdrawn = {entry.value for entry in snapshot.labs if entry.state is LabState.WITHDRAWN}
-    return bool(data and kept <= {lab.value for lab in data.labs} and withdrawn <= {None})
+    try:
+        data = read_history(config)
+    except SoftSensorError:
+        return False
+    labs = [*(entry.result for entry in snapshot.labs), *state.waiting_labs]
+    if data is None or data.rows.times[-1] == snapshot.rows.times[-1:].max(initial=-inf):
+        return False  # its times carry their zone
+    return {lab.value for lab in labs} <= {lab.value for lab in data.labs}
 
 
 def _with_history_of(
