@@ -230,7 +230,8 @@ def present(result: "Result", path: Path | None) -> None:
 
     report = result.report
     say(report.summary)
-    for table in (tag_table(report.model), report.assessment.table()):
+    findings = [tag_table(report.model)] if report.assessment.inputs_help else []
+    for table in (*findings, report.assessment.table()):
         say()
         print_table(*table)
     say("\n" + "\n".join(report.assessment.remarks()))

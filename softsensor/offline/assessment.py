@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtri, stdtrit
 
 from softsensor.arrays import Bools, Floats, Rows
 from softsensor.errors import SoftSensorError
 from softsensor.models import metrics
-from softsensor.models.comparison import beats, rms
-from softsensor.offline.baselines import Samples, last_lab, mean_lab, pls
+from softsensor.models.comparison import FEWEST, beats, rms
+from softsensor.offline.baselines import Samples, last_lab, mean_lab, no_inputs, pls
 from softsensor.sensor.records import Estimates, LabEntry, LabState, Quality, usable_at
 
-SENSOR = "Soft sensor"
+SENSOR, NO_INPUTS = "Soft sensor", "Sensor with no inputs"
 _BLOCKS = 10
 _STANDARD_ERRORS = 2.26  # Student's t at 5%, for that many blocks
+_LEAST_GAIN = 0.03  # in RMSE; tuning alone can make a smaller difference
+_NOTHING = "As far as these lab results show, the inputs add nothing, so no tag's effect is given."
 
 
 class Table(NamedTuple):
@@ -53,6 +56,28 @@ class Assessment:
             return "behind"
         return "ahead" if self.baselines and all(map(self._clear, self.baselines)) else "level"
 
+    @property
+    def inputs_help(self) -> bool:
+        """Whether the sensor is clearly better than itself with no inputs, if that was tried.
+
+        It must win the blocks of time evenly, by a paired t-test in which no block can outweigh the
+        others. Or it must win most of them and by far, by an F-test, which needs fewer results.
+        Each method's mean error is taken out, since a lucky level would win every block at once.
+        """
+        if NO_INPUTS not in self.baselines:
+            return True
+        methods = self.estimate, self.baselines[NO_INPUTS]
+        own, other = ((values - self.actual)[~self.suspect] for values in methods)
+        count, share = min(len(own), _BLOCKS), 1 - _LEAST_GAIN
+        if count < FEWEST or rms(own) >= share * rms(other) or own.std() >= share * other.std():
+            return False
+        ours, theirs = (_by_block(errors - errors.mean(), count) for errors in (own, other))
+        sizes = ours + theirs + np.median(ours + theirs)
+        gains = (theirs - ours) / np.where(sizes, sizes, 1)
+        evenly = gains.mean() > stdtrit(count - 1, 0.975) * gains.std(ddof=1) / np.sqrt(count)
+        by_far = other.var() > fdtri(count - 1, count - 1, 0.95) * own.var()
+        return bool(evenly or (by_far and np.mean(gains > 0) > 0.5))
+
     def scores(self) -> pd.DataFrame:
         """The figures of the sensor and of each baseline. MAPE is in per cent."""
 
@@ -81,12 +106,13 @@ class Assessment:
         )
 
     def verdict(self) -> list[str]:
-        """A sentence for each baseline."""
-        sentences = []
+        """A sentence for each baseline, after a warning if the inputs are of no clear use."""
+        sentences = [] if self.inputs_help else [_NOTHING]
         for name in self.baselines:
+            called = name if name.startswith("PLS") else f"the {name.lower()}"
             gain, called = (
                 self._gain(name),
-                name if name.startswith("PLS") else f"the {name.lower()}",
+                "itself with no inputs" if name == NO_INPUTS else called,
             )
             if gain <= 0:
                 size = f"{-gain:.0%} higher" if -np.inf < gain < 0 else "no lower"
@@ -127,14 +153,20 @@ class Assessment:
 
     def _clear(self, name: str) -> bool:
         """A paired t-test at 5%, on blocks of time, since neighbouring errors go together."""
+        if name == NO_INPUTS and self._gain(name) > 0:
+            return self.inputs_help
         if len(self.actual) < _BLOCKS:
             return False
         ours, theirs = (
-            np.array([rms(block) for block in np.array_split(values - self.actual, _BLOCKS)])
+            _by_block(values - self.actual, _BLOCKS)
             for values in (self.estimate, self.baselines[name])
         )
         better, worse = (ours, theirs) if self._gain(name) > 0 else (theirs, ours)
         return beats(better, worse, margin=0, standard_errors=_STANDARD_ERRORS)
+
+
+def _by_block(errors: Floats, count: int) -> Floats:
+    return np.array([rms(block) for block in np.array_split(errors, count)])
 
 
 def compare(
@@ -174,6 +206,9 @@ def compare(
     else:
         linear[fits] = pls(rows, samples.only(fits), start, period, gains=[0.0])
         baselines = {"Training mean": mean_lab(samples), "PLS": linear}
+    baselines[NO_INPUTS] = alone = mean_lab(samples)
+    if period:  # without times, the earlier results say no more than their mean does
+        alone[usable] = no_inputs(samples.only(usable), int(usable[: samples.seen[kept[0]]].sum()))
     return Assessment(
         sampled[kept],
         actual[kept],

@@ -1,4 +1,4 @@
-"""What a plant would run without this sensor: the last lab value, or PLS with a bias update."""
+"""What the sensor is held against: the last lab value, PLS, and itself with no inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
 from softsensor.arrays import Bools, Floats, Ints, Rows
+from softsensor.models.dynamic.no_inputs import estimate_without_inputs, tune_without_inputs
+from softsensor.sensor.history.outliers import outliers
 from softsensor.sensor.settings import DEFAULT_WINDOW
 
 COMPONENTS = (1, 2, 3, 5, 8, 12, 20)
@@ -18,6 +20,8 @@ LAGS = (_EDGES[:2], _EDGES[:4], _EDGES, 8 * _EDGES)
 """Each input enters as its means between these numbers of periods ago."""
 FEWEST = 8
 """Lab results for a first fit."""
+TUNED_ON, REMEMBERED = 500, 300
+"""The latest lab results that the sensor with no inputs is tuned on, and estimates from."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,30 @@ def mean_lab(samples: Samples) -> Floats:
     """For each sample, the mean of the results known by then. NaN before the first."""
     means = np.cumsum(samples.values) / np.arange(1, len(samples.values) + 1)
     return np.append(np.nan, means)[samples.seen]
+
+
+@threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
+def no_inputs(samples: Samples, start: int) -> Floats:
+    """For each sample, the estimate of a sensor that has only the results known by then.
+
+    It is tuned when `start` results are known, and again whenever they have grown by a quarter.
+    Until then, it is their mean.
+    """
+    times, values, seen = samples.sampled, _believed(samples.values), samples.seen
+    estimates, size, tuned_at = mean_lab(samples), max(start, FEWEST), 0
+    while size <= seen.max(initial=0):
+        if size >= tuned_at + tuned_at // 4:
+            latest = np.arange(size)[-TUNED_ON:]
+            latest = latest[~outliers(values[latest])]
+            design, tuned_at = tune_without_inputs(times[latest], values[latest]), size
+        first, following = max(size - REMEMBERED, 0), size + min(size // 4, REMEMBERED)
+        served = np.flatnonzero((size <= seen) & (seen < following))
+        for part in np.split(served, range(TUNED_ON, len(served), TUNED_ON)):
+            used = np.union1d(np.arange(first, seen[part].max(initial=size)), part)
+            found = estimate_without_inputs(design, times[used], values[used], seen[used] - first)
+            estimates[part] = found[used.searchsorted(part)]
+        size = following
+    return estimates
 
 
 @threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
@@ -126,6 +154,13 @@ def _tamed(values: Floats, count: int, ranges: float = 2) -> Floats:
     low, high = np.quantile(values[:count], [0.02, 0.98], axis=0, method="nearest")
     tamed: Floats = np.clip(values, low - ranges * (high - low), high + ranges * (high - low))
     return tamed
+
+
+def _believed(values: Floats) -> Floats:
+    """The sensor doubts far results. So each counts as the median, until such ones are common."""
+    recent = pd.Series(values).rolling(REMEMBERED, min_periods=1)
+    low, middle, high = (recent.quantile(share).to_numpy() for share in (0.05, 0.5, 0.95))
+    return np.where((np.abs(values - middle) > 3 * (high - low)) & (high > low), middle, values)
 
 
 def _refits(start: int, most: int) -> list[int]:

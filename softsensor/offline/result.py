@@ -46,8 +46,12 @@ class Result:
 
     @property
     def tags(self) -> pd.DataFrame:
-        """Each input's importance, gain, dead time and span, by the latest model."""
-        return tag_frame(self.report.model)
+        """Each input's importance, gain, dead time and span, by the latest model.
+
+        They are blank if the inputs add nothing, since the model has then only fitted noise.
+        """
+        frame = tag_frame(self.report.model)
+        return frame if self.report.assessment.inputs_help else frame[:0].reindex(self.inputs)
 
     @property
     def inputs(self) -> tuple[str, ...]:

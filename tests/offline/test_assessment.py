@@ -5,7 +5,7 @@ import pytest
 
 from softsensor.arrays import Rows
 from softsensor.errors import SoftSensorError
-from softsensor.offline.assessment import Assessment, compare
+from softsensor.offline.assessment import NO_INPUTS, Assessment, compare
 from softsensor.sensor.records import Estimates, LabEntry, LabState, Quality
 
 LAST, PLS = "Last lab value", "PLS with a bias update"
@@ -31,7 +31,7 @@ def test_a_result_meets_the_estimate_that_stood_when_it_was_sampled(record):
     np.testing.assert_array_equal(found.sampled, np.arange(2003, 4000, 50))
     np.testing.assert_array_equal(found.estimate, found.actual)
     np.testing.assert_array_equal(found.baselines[LAST], found.actual - 150)
-    assert set(found.baselines) == {LAST, PLS}
+    assert set(found.baselines) == {LAST, PLS, NO_INPUTS}
     assert found.coverage == 1
 
 
@@ -59,7 +59,7 @@ def test_what_is_left_out_is_counted_and_suspect_results_are_not_left_out(record
 def test_without_the_old_rows_only_pls_goes_and_is_said_to(record):
     estimates, rows, entries = record
     found = compare(estimates, rows[300:], entries, 10.0, [1.0])
-    assert (list(found.baselines), len(found.actual)) == ([LAST], 40)
+    assert (list(found.baselines), len(found.actual)) == ([LAST, NO_INPUTS], 40)
     assert "PLS is missing" in " ".join(found.remarks())
 
 
@@ -74,10 +74,10 @@ def test_with_nothing_to_compare_it_says_so(record):
         compare(estimates, rows, entries[:30], 10.0, [1.0])
 
 
-def with_errors(ours, theirs):
+def with_errors(ours, theirs, name=PLS):
     zeros = np.zeros(len(ours))
     return Assessment(
-        zeros, zeros, ours, ours - 1, ours + 1, {PLS: theirs}, 0, zeros > 0, "", [1.0]
+        zeros, zeros, ours, ours - 1, ours + 1, {name: theirs}, 0, zeros > 0, "", [1.0]
     )
 
 
@@ -100,3 +100,47 @@ def test_luck_with_errors_that_go_together_is_seldom_called_a_win():
     runs = np.repeat(rng.normal(size=(300, 2, 40)), 10, axis=2)
     wins = sum(with_errors(*errors).standing == "ahead" for errors in runs)
     assert 0 < wins <= 15
+
+
+def test_the_sensor_with_no_inputs_learns_nothing_that_the_sensor_could_not(record):
+    estimates, rows, entries = record
+    entries[30] = replace(entries[30], state=LabState.UNUSABLE)
+    before = compare(estimates, rows, entries, 10.0, [1.0], learned_until=1990.0)
+    for at in 30, *range(38, len(entries)):
+        entries[at] = replace(entries[at], value=0.0)
+    after = compare(estimates, rows, entries, 10.0, [1.0], learned_until=1990.0)
+    np.testing.assert_allclose(after.baselines[NO_INPUTS], before.baselines[NO_INPUTS])
+
+
+@pytest.mark.parametrize(
+    ("count", "factor", "standing"),
+    [(200, 0.9, "ahead"), (6, 0.5, "ahead"), (200, 0.99, "level"), (200, 1.1, "behind")],
+)
+def test_the_inputs_add_nothing_unless_the_sensor_clearly_beats_itself_without(
+    count, factor, standing
+):
+    theirs = np.random.default_rng(0).normal(size=count)
+    found = with_errors(factor * theirs, theirs, NO_INPUTS)
+    assert found.standing == standing
+    assert ("inputs add nothing" in found.verdict()[0]) == (standing != "ahead")
+    assert "itself with no inputs" in found.verdict()[-1]
+
+
+def test_a_lucky_level_or_one_lucky_result_does_not_credit_the_inputs():
+    noise = np.random.default_rng(0).normal(size=200)
+    assert not with_errors(noise, noise + 3, NO_INPUTS).inputs_help
+    theirs = 0.99 * noise
+    theirs[[50, 51]] = 30, -30
+    assert not with_errors(noise, theirs, NO_INPUTS).inputs_help
+
+
+def test_a_mistyped_result_does_not_hide_that_the_inputs_help():
+    theirs = np.random.default_rng(0).normal(size=200)
+    ours, slip = 0.5 * theirs, 1e4 * (np.arange(200) == 50)
+    found = with_errors(ours + slip, theirs + slip, NO_INPUTS)
+    assert replace(found, suspect=slip > 0).inputs_help
+
+
+def test_inputs_are_seldom_credited_by_luck():
+    runs = np.repeat(np.random.default_rng(0).normal(size=(300, 2, 40)), 10, axis=2)
+    assert sum(with_errors(*errors, NO_INPUTS).inputs_help for errors in runs) <= 15

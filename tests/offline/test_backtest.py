@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
+from softsensor import SoftSensor
 from softsensor.arrays import Rows
 from softsensor.demo.furnace import PERIOD, blast_furnace
 from softsensor.models.metrics import rmse
@@ -109,6 +111,47 @@ def test_the_command_prints_what_its_file_bears_out(export, result):
         assert cells(output, method)[0] == f"{rmse(scored['silicon'], values):.4g}"
     assert len(cells(output, "PLS with a bias update")) == 7
     assert len(cells(output, "blast_temp")) == 5
+    assert "The sensor beats itself with no inputs" in output
+    assert "inputs add nothing" not in output
+
+
+def unrelated(target, rows=960):
+    """A simulated plant whose three inputs wander, and say nothing about its target."""
+    rng = np.random.default_rng(0)
+    *inputs, level = lfilter([0.2], [1, -0.98], rng.normal(size=(4, rows)))
+    level = {"white": 0, "wandering": level, "trending": level + np.linspace(0, 8, rows)}[target]
+    results = np.where(np.arange(rows) % 4 == 0, 20 + level + 0.4 * rng.normal(size=rows), np.nan)
+    times = pd.date_range("2025-01-01", periods=rows, freq="15min", name="time")
+    return pd.DataFrame(dict(zip(["feed", "air", "steam"], inputs, strict=True)), times).assign(
+        y=results
+    )
+
+
+@pytest.mark.parametrize("target", ["white", "wandering", "trending"])
+def test_with_useless_inputs_the_sensor_is_about_as_good_as_with_none(target):
+    result = SoftSensor("y", lab_delay="1h").backtest(unrelated(target))
+    errors = result.scores["rmse"]
+    assert errors["Sensor with no inputs"] == pytest.approx(errors["Soft sensor"], rel=0.1)
+    assert "inputs add nothing" in result.verdict
+    assert result.report.assessment.standing != "ahead"
+    assert list(result.tags.index) == ["feed", "air", "steam"]
+    assert list(result.tags) == ["importance", "gain", "dead_time", "span"]
+    assert result.tags.isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("command", "timed"), [("backtest", True), ("train", True), ("train", False)]
+)
+def test_useless_inputs_are_not_shown_as_findings(tmp_path, command, timed):
+    table, page = unrelated("wandering" if timed else "white", 480), tmp_path / "report.html"
+    (table if timed else table.dropna()).to_csv(tmp_path / "plant.csv", index=timed)
+    options = "--target", "y", "--model", "kelm", "--report", page, "--out", tmp_path / "out"
+    output = run(command, tmp_path / "plant.csv", *options, *["--lab-delay", "1h"] * timed)
+    shown = page.read_text("utf-8").partition("<body>")[2].partition("<script")[0]
+    for text in output, shown:
+        assert "inputs add nothing" in text
+        assert "Importance" not in text
+    assert 'id="verdict" class="ahead"' not in shown
 
 
 def test_a_sensor_that_cannot_win_is_told_so_and_starts_at_the_middle_result(export):

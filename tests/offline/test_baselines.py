@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from sklearn.cross_decomposition import PLSRegression
 
 from softsensor.arrays import Rows
 from softsensor.models.metrics import rmse
-from softsensor.offline.baselines import Samples, last_lab, mean_lab, pls, pls_coefficients
+from softsensor.offline.baselines import (
+    Samples,
+    last_lab,
+    mean_lab,
+    no_inputs,
+    pls,
+    pls_coefficients,
+)
 from softsensor.sensor.records import BAD, SILENT
 
 EVERY, LATE = 4, 2
@@ -88,3 +96,43 @@ def test_a_late_result_does_not_displace_a_newer_sample():
     samples = Samples(np.array([10, 30, 20, 40]), np.array([0, 1, 1, 3]), np.array([1, 3, 2, 4.0]))
     np.testing.assert_array_equal(last_lab(samples), [np.nan, 1, 1, 3])
     np.testing.assert_array_equal(mean_lab(samples), [np.nan, 1, 1, 2])
+
+
+def wandering(count=900):
+    """Noisy results of a level that keeps 95% of itself from one to the next. They come late."""
+    rng, number = np.random.default_rng(0), np.arange(count)
+    level = lfilter([np.sqrt(1 - 0.95**2)], [1, -0.95], rng.normal(size=count))
+    values = 20 + level + 0.5 * rng.normal(size=count)
+    return Samples(3600.0 * number, np.maximum(number - LATE, 0), values)
+
+
+def test_with_no_inputs_the_sensor_comes_near_the_best_filter():
+    samples, gain = wandering(), 0.44  # Kalman's, for these variances
+    level = lfilter([gain], [1, -0.95 * (1 - gain)], samples.values - 20)
+    best = error(samples, 20 + 0.95 ** (LATE + 1) * level[samples.seen - 1])
+    assert 0.97 * best < error(samples, no_inputs(samples, 198)) < 1.03 * best
+    assert best < 0.93 * error(samples, last_lab(samples))
+
+
+@pytest.mark.parametrize("cut", [200, 248, 249, 250, 333])
+def test_with_no_inputs_nothing_unknown_at_a_sample_changes_its_estimate(cut):
+    samples = wandering(400)
+    results = samples.values.copy()
+    results[samples.seen[cut] :] += 2
+    before = no_inputs(samples, 198)
+    after = no_inputs(Samples(samples.sampled, samples.seen, results), 198)
+    np.testing.assert_allclose(after[: cut + 1], before[: cut + 1], rtol=1e-9)
+    assert abs(after[cut + 1] - before[cut + 1]) > 0.01
+
+
+def test_with_no_inputs_a_run_of_mistyped_results_costs_little():
+    samples, slipped = wandering(400), wandering(400)
+    slipped.values[[10, 150, 151, 260, 261, 262]] *= 10
+    assert error(samples, no_inputs(slipped, 198)) < 1.05 * error(samples, no_inputs(samples, 198))
+
+
+@pytest.mark.parametrize("count", [5, 11, 1200])
+def test_with_no_inputs_a_constant_is_held_however_few_results_are_known(count):
+    number = np.arange(count)
+    samples = Samples(60.0 * number, np.minimum(number, 9), np.full(count, 7.0))
+    np.testing.assert_allclose(no_inputs(samples, 1)[1:], 7, rtol=1e-5)
