@@ -19,6 +19,7 @@ SENSOR, NO_INPUTS = "Soft sensor", "Sensor with no inputs"
 _BLOCKS = 10
 _STANDARD_ERRORS = 2.26  # Student's t at 5%, for that many blocks
 _LEAST_GAIN = 0.03  # in RMSE; tuning alone can make a smaller difference
+_SURE_GAIN = 0.75  # needs no test, as when the inputs explain a new level
 _NOTHING = "As far as these lab results show, the inputs add nothing, so no tag's effect is given."
 
 
@@ -69,6 +70,8 @@ class Assessment:
         methods = self.estimate, self.baselines[NO_INPUTS]
         own, other = ((values - self.actual)[~self.suspect] for values in methods)
         count, share = min(len(own), _BLOCKS), 1 - _LEAST_GAIN
+        if count >= FEWEST and rms(own) < (1 - _SURE_GAIN) * rms(other):
+            return True
         if count < FEWEST or rms(own) >= share * rms(other) or own.std() >= share * other.std():
             return False
         ours, theirs = (_by_block(errors - errors.mean(), count) for errors in (own, other))

@@ -134,6 +134,11 @@ def test_a_lucky_level_or_one_lucky_result_does_not_credit_the_inputs():
     assert not with_errors(noise, theirs, NO_INPUTS).inputs_help
 
 
+def test_inputs_that_explain_a_far_new_level_are_credited():
+    noise = np.random.default_rng(0).normal(size=200)
+    assert with_errors(noise, noise + 10, NO_INPUTS).inputs_help
+
+
 def test_a_mistyped_result_does_not_hide_that_the_inputs_help():
     theirs = np.random.default_rng(0).normal(size=200)
     ours, slip = 0.5 * theirs, 1e4 * (np.arange(200) == 50)
