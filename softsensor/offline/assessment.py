@@ -13,7 +13,7 @@ from softsensor.errors import SoftSensorError
 from softsensor.models import metrics
 from softsensor.models.comparison import FEWEST, beats, rms
 from softsensor.offline.baselines import Samples, last_lab, mean_lab, no_inputs, pls
-from softsensor.sensor.records import Estimates, LabEntry, LabState, Quality, usable_at
+from softsensor.sensor.records import LEARNABLE, Estimates, LabEntry, LabState, Quality, usable_at
 
 SENSOR, NO_INPUTS = "Soft sensor", "Sensor with no inputs"
 _BLOCKS = 10
@@ -185,7 +185,7 @@ def compare(
     `rows` and `entries` reach back before the estimates, for the baselines to learn from. These get
     each result when the sensor did. If it stopped learning at `learned_until`, so do they.
     """
-    reported = LabState.ACCEPTED, LabState.SUSPECT, LabState.UNUSABLE
+    reported = *LEARNABLE, LabState.UNUSABLE
     labs = sorted((e for e in entries if e.state in reported), key=usable_at)
     sampled = np.array([e.sampled for e in labs], float)
     actual = np.array([e.value for e in labs], float)

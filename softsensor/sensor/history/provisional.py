@@ -30,7 +30,9 @@ def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list
     near = max(float(misses[held][:2].max()), surprise) / 3
     fitting = int(np.append(misses[::-1] > near, True).argmax())
     published = np.array([entry.error or 0.0 for entry in run[len(run) - fitting :]])
-    misled = fitting >= CONTRADICTING[0] and rms(published) > max(near, 2 * rms(errors[-fitting:]))
+    misled = fitting >= CONTRADICTING[0] and rms(published) > max(
+        surprise, 2 * rms(errors[-fitting:])
+    )
     if misled or fitting >= min(CONTRADICTING[1], len(run)):
         # Those that are far, but far less so than the first ones, are a run of their own.
         verdicts = LabState.ACCEPTED, LabState.PROVISIONAL, LabState.SUSPECT

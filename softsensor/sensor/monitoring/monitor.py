@@ -22,7 +22,7 @@ from softsensor.sensor.settings import SensorSettings
 
 BEYOND = 0.5
 """How far past the range of the lab results an estimate may go, in spans of that range."""
-WIDE = 3.0
+WIDE = 4.0
 """A good estimate's interval is at most this many times as wide as usual."""
 HARMLESS, USELESS = 0.5, 2.5
 """Half-widths, in standard deviations of the lab results. One that has grown many times over is
@@ -155,7 +155,8 @@ class Monitor:
         width = np.where(overdue | doubtful | frozen, review.blind_width, performance.half_width)
         estimate, (low, high) = review.limited(raw), review.lab_range
         settle = self._settings.running.settle if self._settings.running else 0.0
-        looks_back = influence.looks_back if influence else 0.0
+        stopped = np.where(screened.down, times - settle, -inf)
+        needed = influence.looks_back if influence else 0.0
         lower, upper = np.array([estimate - width, estimate + width]).clip(*review.range)
 
         flags: dict[Reason, Bools | bool] = {
@@ -165,8 +166,9 @@ class Monitor:
             Reason.LIMITED: estimate != raw,
             Reason.BEYOND_LABS: (estimate < low) | (estimate > high),
             Reason.WIDE_INTERVAL: width + np.abs(ramp) > review.widest,
-            Reason.NO_PAST: restart.past(times, last_row, spacing, screened.down, settle)
-            < looks_back,
+            Reason.NO_PAST: restart.lacks_past(
+                times, last_row, spacing.clip(period), stopped, needed
+            ),
             Reason.RESTARTED: doubtful,
             Reason.LAB_OVERDUE: overdue,
             Reason.LAB_DISAGREES: disowned,

@@ -27,7 +27,7 @@ class RestartTracker:
     in_doubt: bool = False
     correction: float = 0.0
     gaps: list[float] = field(default_factory=list)  # between the latest rows
-    unbroken: float | None = None  # the first row after the latest gap
+    unbroken: float | None = None  # the first row after the latest gap or stop
 
     def follow(self, times: Floats, down: Bools, long_stop: float) -> tuple[Bools, Floats]:
         """For each row: whether these rows have had a restart by then, and the last resumption."""
@@ -43,19 +43,20 @@ class RestartTracker:
     def begin(self, time: float) -> None:
         self.restarted, self.in_doubt, self.correction = time, True, 0.0
 
-    def past(
-        self, times: Floats, last: float | None, spacing: Floats, down: Bools, settle: float
-    ) -> Floats:
-        """For each row, how far back the rows go without a stop, or a gap of over a few rows."""
+    def lacks_past(
+        self, times: Floats, last: float | None, spacing: Floats, stopped: Floats, needed: float
+    ) -> Bools:
+        """Whether each row looks back into a stop, or a gap that is long beside the past `needed`.
+
+        `stopped` is, for a row in which the plant is down, when it last really stood still.
+        """
         gaps = times - np.append(-inf if last is None else last, times[:-1])
-        after_gap = gaps > (PERSISTENCE + 1.5) * spacing
-        earlier = -inf if self.unbroken is None else self.unbroken
-        first = np.maximum.accumulate(
-            np.where(after_gap | down, times - down * (settle - spacing), earlier).clip(earlier)
-        )
+        after_gap = gaps > np.maximum((PERSISTENCE + 1.5) * spacing, needed / 4)
+        starts = np.where(after_gap, times, stopped + spacing)
+        first = np.maximum.accumulate(starts.clip(-inf if self.unbroken is None else self.unbroken))
         self.unbroken = float(first[-1]) if first[-1] > -inf else None
-        past: Floats = times - first + spacing
-        return past
+        lacks: Bools = times - first + spacing < needed
+        return lacks
 
     def spacing(self, times: Floats, last: float | None, period: float) -> Floats:
         """For each row, the median of the nine gaps that lead up to it."""
