@@ -1,6 +1,5 @@
 """What a kill leaves behind is removed later, and nothing else is."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -10,14 +9,13 @@ import pytest
 
 from softsensor.formats.atomic import replacing
 from softsensor.scratch import temporary_folder
-from tests.users import OTHER, need_root
 
 HOLDER = """
 import pathlib, sys
 from softsensor.formats.atomic import replacing
 from softsensor.scratch import temporary_folder
 
-with temporary_folder("demo") as (folder, _), replacing(pathlib.Path(sys.argv[1], "out")) as file:
+with temporary_folder("demo") as folder, replacing(pathlib.Path(sys.argv[1], "out")) as file:
     file.write(b"half")
     file.flush()
     print(folder, flush=True)
@@ -69,10 +67,28 @@ def test_no_link_is_followed_and_a_similar_name_is_not_enough(folder, tmp_path):
     assert (moved / "data").exists()
 
 
-def test_those_of_another_user_stay(folder):
-    need_root()
-    with killed_later(folder):
-        pass
-    for path in folder.iterdir():
-        os.chown(path, OTHER, OTHER)
-    assert len(left_after_another_run(folder)) == 2
+WITHOUT_POSIX = """
+import os, pathlib, sys
+import filelock, pandas, psutil, scipy.signal, sklearn  # these know their platform
+
+sys.modules.update(dict.fromkeys(["fcntl", "pwd", "grp"]))
+for name in ("geteuid", "getuid", "fchmod", "fchown", "O_NOFOLLOW"):
+    delattr(os, name)
+
+from softsensor import SoftSensor
+from softsensor.cli import main
+from softsensor.demo.furnace import blast_furnace
+
+blast_furnace(700).to_csv("plant.csv", index=False)
+for typed in (
+    "train plant.csv --target silicon --model kelm --out a.model",
+    "predict a.model plant.csv --out estimates.csv",
+):
+    main(typed.split(), standalone_mode=False)
+SoftSensor.load("a.model").save("b.model")
+"""
+
+
+def test_work_on_files_needs_nothing_that_only_posix_has(tmp_path):
+    subprocess.run([sys.executable, "-c", WITHOUT_POSIX], cwd=tmp_path, check=True, timeout=300)
+    assert len(list(tmp_path.iterdir())) == 4

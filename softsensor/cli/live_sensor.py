@@ -18,6 +18,7 @@ from softsensor.sensor.records import OVERFLOW, LabResult
 from softsensor.service.actions import Command
 from softsensor.service.commands import command
 from softsensor.service.state.audit import Configured, differences
+from softsensor.service.state.folder import become_owner
 from softsensor.service.state.store import Checkpoint, open_store
 from softsensor.terminal import print_notes, say
 
@@ -59,6 +60,8 @@ class Live:
         return "-" if time is None else self.checkpoint.stream.moment(time)
 
     def send(self, action: Command) -> None:
+        _ = self.checkpoint  # loads the last modules, which may lie where only root can read
+        become_owner(self.store.database.path)
         say(command(self.config, self.name, action))
 
     def time(self, text: str, timezone: ZoneInfo | None = None) -> float:

@@ -47,7 +47,7 @@ def main(
         os.nice(NICENESS)
         threading.Thread(target=_await_owner, args=[stop]).start()
     files = ExitStack()  # holds the folder's lock until this process ends
-    home = folder or files.enter_context(temporary_folder("ray"))[0]
+    home = folder or files.enter_context(temporary_folder("ray"))
     if sys.platform == "linux":  # orphans come to this process, so `_end_processes` finds them
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     failures: list[str] = []

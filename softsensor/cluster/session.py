@@ -52,7 +52,7 @@ class PrivateNode:
 
     def __init__(self, ray: str) -> None:
         self._ray, self._files = ray, ExitStack()
-        self._folder, in_use = self._files.enter_context(temporary_folder("ray"))
+        self._folder = self._files.enter_context(temporary_folder("ray"))
         if ray == "local":
             options = ["--port=0", f"--cpus={min(os.cpu_count() or 1, LOCAL_EVALUATORS)}"]
             self._secrets = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
@@ -70,7 +70,6 @@ class PrivateNode:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            pass_fds=[in_use],
             env=os.environ | self._secrets,
             process_group=0,  # Ctrl-C is for the owner, which then stops things in order
         )

@@ -43,7 +43,7 @@ def run_demo(duration: float, metrics: str, seed: int, stop: threading.Event) ->
     story = Story(start, start + (rows - 1) * PERIOD, speed, [start + row * PERIOD for row in ore])
 
     with ExitStack() as stack:
-        folder, _ = stack.enter_context(temporary_folder("demo"))
+        folder = stack.enter_context(temporary_folder("demo"))
         broker = stack.enter_context(Broker())
         config = _configure(folder, broker, metrics)
         write_history(folder / "history.csv", furnace, until=0)

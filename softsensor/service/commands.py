@@ -1,7 +1,6 @@
 """How commands reach a sensor: as files in its state folder, or directly if no scorer runs."""
 
 import logging
-import os
 import time
 import uuid
 from collections.abc import Collection, Iterator
@@ -13,14 +12,12 @@ from softsensor.errors import SoftSensorError, describe
 from softsensor.formats.atomic import replacing
 from softsensor.formats.config.schema import Config
 from softsensor.formats.storage.codec import pack, unpack
-from softsensor.scratch import opened
 from softsensor.sensor.engine import Engine
 from softsensor.service.actions import Command, apply
-from softsensor.service.state.folder import COMMANDS, Folder
+from softsensor.service.state.folder import COMMANDS, explained
 from softsensor.service.state.store import Checkpoint, Store, open_store
 
 PATIENCE = 30.0
-MAX_BYTES = 2**27
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +46,7 @@ def command(config: Config, name: str, action: Command, patience: float = PATIEN
                     finally:
                         database.release()
             if deadline is None:
-                _write(database.folder, request, action)
+                _write(request, action)
                 deadline = time.monotonic() + patience
             time.sleep(0.05)
     finally:
@@ -76,10 +73,11 @@ def _apply_to_store(store: Store, action: Command) -> str:
     return text
 
 
-def _write(folder: Folder, path: Path, message: Command | Answer) -> None:
-    with replacing(folder.commands() / path.name, private=True) as file:
-        folder.give(file.fileno())
-        file.write(pack(message))
+def _write(path: Path, message: Command | Answer) -> None:
+    with explained(path.parents[1]):
+        path.parent.mkdir(0o700, exist_ok=True)
+        with replacing(path, private=True) as file:
+            file.write(pack(message))
 
 
 def _remove(path: Path) -> bool:
@@ -98,36 +96,25 @@ def take_requests(state: Path, sensors: Collection[str]) -> Iterator[tuple[str, 
     """
     paths = []
     with suppress(OSError):
-        if not (state / COMMANDS).is_symlink():
-            paths = list((state / COMMANDS).glob("*.*.*"))
+        paths = list((state / COMMANDS).glob("*.*.*"))
     for path in paths:
         name, reply = path.name.rsplit(".", 2)[0], path.with_suffix(".answer")
-        with suppress(OSError):
-            if time.time() - path.lstat().st_mtime > 2 * PATIENCE:
-                if path.suffix in (".request", ".answer", ".partial"):
-                    _remove(path)  # nobody waits for it any more
-            elif path.suffix == ".request" and name in sensors:
-                try:
-                    action = _read(path)
-                except Exception as error:
-                    if _remove(path):
-                        log.warning("%s: dropped the request %s: %s", name, path, describe(error))
-                        refusal = Answer(False, f"the scorer cannot read it: {describe(error)}")
-                        answer(Folder(state / f"{name}.sqlite"), reply, refusal)
-                else:
-                    if _remove(path):
-                        yield name, action, reply
+        try:
+            if time.time() - path.stat().st_mtime > 2 * PATIENCE:
+                _remove(path)  # nobody waits for it any more
+            elif path.suffix == ".request" and name in sensors and path.is_file():
+                action = unpack(path.read_bytes(), Command)
+                if _remove(path):
+                    yield name, action, reply
+        except Exception as error:
+            with suppress(OSError):
+                if _remove(path):
+                    log.warning("%s: dropped the request %s: %s", name, path, describe(error))
+                    answer(reply, Answer(False, f"the scorer cannot read it: {describe(error)}"))
 
 
-def _read(request: Path) -> Command:
-    with opened(request) as descriptor, open(descriptor, "rb", closefd=False) as file:
-        if os.fstat(descriptor).st_uid not in (0, os.geteuid(), request.parent.stat().st_uid):
-            raise SoftSensorError("its user does not own the sensor")
-        return unpack(file.read(min(os.fstat(descriptor).st_size, MAX_BYTES)), Command)
-
-
-def answer(folder: Folder, reply: Path, word: Answer) -> None:
+def answer(reply: Path, word: Answer) -> None:
     try:
-        _write(folder, reply, word)
+        _write(reply, word)
     except (SoftSensorError, OSError) as error:
         log.warning("A command got no answer: %s", error)

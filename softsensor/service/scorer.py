@@ -27,6 +27,7 @@ from softsensor.service.pipeline import Pipeline
 from softsensor.service.retraining import RetrainingQueue
 from softsensor.service.router import Router
 from softsensor.service.state.audit import Configured
+from softsensor.service.state.folder import owner_if_root
 from softsensor.service.state.startup import ProgressBar, start
 from softsensor.service.state.store import Checkpoint, Store, open_store
 
@@ -126,6 +127,11 @@ class Service:
             self._stores.pop(name).database.release()
         for name in (name for name in names if name not in self._stores):
             store = self._parts.store(self._config, name)
+            if owner := owner_if_root(store.database.path):
+                raise SoftSensorError(
+                    f"the state in {self._config.state} is not root's; run the scorer as its "
+                    f"owner: sudo -u '#{owner.st_uid}' softsensor serve CONFIG"
+                )
             with store.database.turn():
                 claimed = store.database.claim(self._limits.claim)
             if not claimed:
@@ -286,7 +292,7 @@ class Service:
         sound = {name for name, each in self.pipelines.items() if not each.failure}
         for name, command, reply in commands.take_requests(self._config.state, self.pipelines):
             pipeline = self.pipelines[name]
-            tell = partial(commands.answer, pipeline.store.database.folder, reply)
+            tell = partial(commands.answer, reply)
             if answer := pipeline.obey(command):
                 self._checkpointer.soon(pipeline, partial(tell, answer))
             else:

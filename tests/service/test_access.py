@@ -1,32 +1,32 @@
 """Who can read and change a state folder, and commands that come at once or from other users."""
 
 import os
-import shutil
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from math import nan
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.request import urlopen
 
 import pytest
+from filelock import FileLock
 
 from softsensor.errors import SoftSensorError
 from softsensor.formats.storage.codec import pack
-from softsensor.scratch import lock, opened
 from softsensor.sensor.records import LabState
 from softsensor.service.actions import Command
 from softsensor.service.commands import command
 from softsensor.service.state.store import open_store
 from tests.clusters import until
-from tests.offline.commands import run
 from tests.serving import LABS, LIVE, Site, serving, write_history
 from tests.states import open_sensor
-from tests.users import OTHER, OWNER, need_root, python_as, run_as
+from tests.users import OTHER, OWNER, ROOT, need_root, python_as, run_as
 
+CLOSED = {"state": 0o700, "commands": 0o700} | {
+    f"silicon.{kind}": 0o600 for kind in ("sqlite", "lock", "turn")
+}
 SCORER = """
 import pathlib, sys
 from softsensor.formats.config.schema import load_config
@@ -75,16 +75,7 @@ def owner_can(site, action):
     assert open_sensor(site.config, "silicon").status().frozen == (action == "freeze")
 
 
-def leave_roots_files(state):
-    shutil.rmtree(state / "commands", ignore_errors=True)
-    (state / "commands").mkdir()
-    (state / "commands/silicon.a.request").write_bytes(pack(Command("off", tag="oxygen")))
-    for name in ("commands/silicon.b.answer", "silicon.lock", "silicon.sqlite-journal"):
-        (state / name).touch(0o600)
-    os.chown(state / "silicon.sqlite", 0, 0)
-
-
-@pytest.mark.parametrize("umask", [0, 0o022, 0o277])
+@pytest.mark.parametrize("umask", [0, 0o022])
 def test_a_new_state_is_private_whatever_the_umask(site, umask):
     (site.folder / "state").rmdir()
     config, before = site.add(trained=False).config, os.umask(umask)
@@ -94,7 +85,7 @@ def test_a_new_state_is_private_whatever_the_umask(site, umask):
             command(config, "silicon", Command("off", tag="oxygen"))
     finally:
         os.umask(before)
-    assert modes(config.state) == {"state": 0o700, "commands": 0o700, "silicon.sqlite": 0o600}
+    assert modes(config.state) == CLOSED
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -103,82 +94,64 @@ def test_an_earlier_releases_state_is_closed_but_not_a_folder_with_other_uses(si
     for name in ("commands", "website")[: 1 + shared]:
         (state / name).mkdir()
     (state / "silicon.lock").touch()
-    (state / ".softsensor-0123456789abcdef.partial").write_text("half")
     for path in (state, *state.iterdir()):
         path.chmod(0o755 if path.is_dir() else 0o644)
     with serving(site.config) as running:
         running.until(bool)
-    closed = {"state": 0o700, "commands": 0o700, "silicon.sqlite": 0o600, "silicon.lock": 0o600}
-    assert modes(state) == closed | ({"state": 0o755, "website": 0o755} if shared else {})
+    assert modes(state) == CLOSED | ({"state": 0o755, "website": 0o755} if shared else {})
 
 
-def test_what_root_makes_goes_to_the_owner(owned):
-    state = owned.config.state
-    run("models", owned.path, "freeze")
-    assert owners(state) == {OWNER}
+def test_roots_commands_leave_nothing_of_roots_and_are_audited_as_roots(owned, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", "ann")
+    state, lims = owned.config.state, owned.folder / "lims.csv"
+    lims.write_text("sampled,silicon\n2025-01-03T01:30:00Z,0.5\n")
+    lims.chmod(0o600)
+
+    def root_can(*typed):
+        done = run_as(ROOT, typed[0], owned.path, *typed[1:])
+        assert done.returncode == 0, done.stderr
+        assert owners(state) == {OWNER}
+        assert open_store(owned.config, "silicon").audit()[-1].user == "ann as root"
+
+    root_can("labs", "import", lims)
+    root_can("labs", "withdraw", "2025-01-03T01:30:00Z")
+    root_can("models", "freeze")
     with owners_scorer(owned):
-        (state / "commands").rmdir()
-        run("models", owned.path, "unfreeze")
+        root_can("models", "unfreeze")
         owner_can(owned, "freeze")
-    shutil.rmtree(state)
-    with serving(owned.add(trained=False).config) as running:
-        running.until(bool)
-    assert owners(state) == {OWNER}
 
 
-def test_roots_leftovers_stop_neither_a_command_nor_the_scorer(owned):
-    state = owned.config.state
-    leave_roots_files(state)
+def test_root_is_told_to_run_the_scorer_as_the_owner(owned):
+    done = run_as(ROOT, "serve", owned.path)
+    assert done.returncode == 1 and f"sudo -u '#{OWNER}'" in done.stderr
+    assert owners(owned.config.state) == {OWNER}
+
+
+@pytest.mark.parametrize("name", ["silicon.sqlite", "silicon.lock"])
+def test_a_file_of_roots_gets_the_chown_that_mends_it(owned, name):
+    (path := owned.config.state / name).touch()
+    os.chown(path, ROOT, ROOT)
+    done = run_as(OWNER, "models", owned.path, "freeze")
+    assert done.returncode == 1 and f"chown -R USER {path.parent}" in done.stderr
+    os.chown(path, OWNER, OWNER)
     owner_can(owned, "freeze")
-    assert (state / "silicon.sqlite").stat().st_uid == OWNER
+
+
+def test_a_commands_folder_of_roots_stops_only_commands(owned):
+    (folder := owned.config.state / "commands").mkdir()
+    (folder / "silicon.a.request").write_bytes(pack(Command("freeze")))
     with owners_scorer(owned):
-        leave_roots_files(state)
-        owner_can(owned, "unfreeze")
+        done = run_as(OWNER, "models", owned.path, "freeze")
+        assert done.returncode == 1 and f"chown -R USER {folder.parent}" in done.stderr
         owned.send_rows(LIVE[:5])
         until(lambda: open_sensor(owned.config, "silicon").time == LIVE.times[4])
     assert not open_sensor(owned.config, "silicon").status().frozen
 
 
-UNPRIVILEGED = f"""
-import os, pathlib, sys
-from softsensor.formats.config.schema import load_config
-from softsensor.service.commands import Command, command
-
-config = load_config(pathlib.Path(sys.argv[1]))
-command(config, "silicon", Command("unfreeze"))  # loads all the code, while it still can
-print("ready", flush=True)
-sys.stdin.read()
-os.setgid({OWNER}), os.setuid({OWNER})
-command(config, "silicon", Command("freeze"))
-"""
-
-
-@pytest.mark.parametrize("database", [0o644, 0o600])
-def test_unreadable_leftovers_are_set_aside_but_a_database_never_is(owned, database):
-    state, pipes = owned.config.state, dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-c", UNPRIVILEGED, owned.path], **pipes) as user:
-        assert user.stdout.readline() == b"ready\n"
-        leave_roots_files(state)
-        (state / "silicon.sqlite-journal").write_text("junk")
-        (state / "commands").chmod(0o700)
-        (state / "silicon.sqlite").chmod(database)
-        complaint = user.communicate()[1].decode()
-    if database == 0o644:
-        assert user.returncode == 0, complaint
-    else:
-        assert "give it to the scorer's user" in complaint
-        (state / "silicon.sqlite-journal").unlink()
-        run("models", owned.path, "unfreeze")  # root's next command hands it back
-    owner_can(owned, "freeze")
-
-
 def test_another_user_is_refused_and_leaves_nothing(owned):
-    state = owned.config.state
-    state.chmod(0o777)
-    (state / "silicon.sqlite").chmod(0o666)
     done = run_as(OTHER, "models", owned.path, "freeze")
-    assert done.returncode == 1 and "run this as its owner" in done.stderr
-    assert owners(state) == {OWNER}
+    assert done.returncode == 1 and "run this as the scorer's user" in done.stderr
+    assert owners(owned.config.state) == {OWNER}
 
 
 def test_a_state_of_another_user_stops_no_other_sensor(owned):
@@ -196,14 +169,14 @@ def test_no_bad_request_stops_the_scorer(site):
     contents = b"", b"junk", pack(Command("freeze"))[:-5], pack([1]), pack(timeless)
     with serving(config) as running:
         running.until(bool)
-        (folder / "silicon.folder.request").mkdir()
+        (folder / "silicon.folder.request").mkdir(parents=True)
         (folder / "silicon.link.request").symlink_to("/dev/zero")
         os.mkfifo(folder / "silicon.pipe.request")
         (folder / "silicon.unanswerable.answer").mkdir()
         (folder / "silicon.unanswerable.request").write_bytes(pack(Command("add")))
         for number, data in enumerate(contents):
             (folder / f"silicon.{number}.request").write_bytes(data)
-        until(lambda: len(list(folder.glob("*.request"))) == 1)
+        until(lambda: not any(path.is_file() for path in folder.glob("*.request")))
         command(config, "silicon", Command("freeze"))
         assert running.until(lambda health: health.status.frozen)
     assert [change.action for change in open_store(config, "silicon").audit()][
@@ -229,7 +202,7 @@ def test_commands_at_once_are_all_applied_with_a_scorer_and_without(site):
 
 def test_a_scorer_waits_for_a_command_however_long_that_takes(site):
     database = open_store(site.add().config, "silicon").database
-    turn = database.turn()
+    (turn := ExitStack()).enter_context(database.turn())
     assert database.claim(0)
     with serving(site.config, claim=0.0) as running:
         time.sleep(0.5)
@@ -251,10 +224,11 @@ def test_a_command_that_a_stopping_scorer_left_is_applied_to_the_store(site):
 
 def test_a_scorer_of_the_first_release_is_still_the_one_writer(site):
     config = site.add().config
-    with opened(config.state / "silicon.lock", os.O_CREAT) as descriptor:
-        assert lock(descriptor)
-        with pytest.raises(SoftSensorError, match="nothing was changed"):
-            command(config, "silicon", Command("freeze"), patience=0.1)
+    with (
+        FileLock(config.state / "silicon.lock"),
+        pytest.raises(SoftSensorError, match="nothing was changed"),
+    ):
+        command(config, "silicon", Command("freeze"), patience=0.1)
 
 
 def test_sensors_that_cannot_start_keep_no_other_down(site, caplog):

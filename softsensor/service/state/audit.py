@@ -1,11 +1,12 @@
 """The audit: who changed what in a sensor, when and why. Its lines are text, as people read it."""
 
 import os
-import pwd
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import psutil
 
 from softsensor.sensor.records import LabEntry, LabResult, LabState
 from softsensor.sensor.settings import Settings
@@ -58,10 +59,7 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[tuple[st
 
 def present_user() -> str:
     """Who runs this process. Under sudo, the person comes before the account."""
-    try:
-        account = pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        account = f"user {os.getuid()}"
+    account = psutil.Process().username()
     person = os.environ.get("SUDO_USER") or account
     return account if person == account else f"{person} as {account}"
 

@@ -6,12 +6,14 @@ All the SQL is here. Another database would offer the same two classes.
 import json
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from math import inf
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from softsensor.errors import SoftSensorError
-from softsensor.service.state.folder import NOT_OWNER, Folder
+from softsensor.service.state.folder import chown_advice, explained, make_private
 
 TURN_SECONDS = 300
 _SYSTEM_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
@@ -88,35 +90,35 @@ class Database:
     """Each transaction opens the file anew, so hundreds of sensors hold only their locks open."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.name, self.path = name, folder / f"{name}.sqlite"
-        self.folder = Folder(self.path)
-        self._claim: ExitStack | None = None
+        self.name, self.folder, self.path = name, folder, folder / f"{name}.sqlite"
+        self._claim = FileLock(folder / f"{name}.lock", mode=0o600, thread_local=False)
 
     def __str__(self) -> str:
         return str(self.path)
 
     def exists(self) -> bool:
-        with self.folder.explained():
+        with explained(self.folder):
             return self.path.exists()
 
-    def turn(self) -> ExitStack:
+    @contextmanager
+    def turn(self) -> Iterator[None]:
         """Held by a command while it writes. So a claim that is met in one's turn is a scorer's."""
-        if (held := self.folder.lock("turn", TURN_SECONDS)) is None:
-            raise SoftSensorError(f"a command is still changing {self}; let it end, or stop it")
-        return held
+        lock = FileLock(self.path.with_suffix(".turn"), TURN_SECONDS, mode=0o600)
+        try:
+            with explained(self.folder), lock:
+                yield
+        except Timeout:
+            raise SoftSensorError(f"a command is still changing {self}; let it end") from None
 
     def claim(self, timeout: float) -> bool:
         """Become the one writer, until `release` or the end of this process."""
-        if self._claim is None and (held := self.folder.lock("claim", timeout)):
-            with held:
-                self.folder.tidy()
-                self._claim = held.pop_all()
-        return self._claim is not None
+        with explained(self.folder), suppress(Timeout):
+            self._claim.acquire(timeout)
+            make_private(self.path)
+        return self._claim.is_locked
 
     def release(self) -> None:
-        if self._claim:
-            self._claim.close()
-        self._claim = None
+        self._claim.release(force=True)
 
     def connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self.path, timeout=600, isolation_level=None)
@@ -125,9 +127,8 @@ class Database:
     def transaction(self, *, write: bool) -> Iterator[Tables]:
         """A reader holds up the writer, so it should fetch what it needs and unpack it later."""
         try:
-            self.folder.mend()
-            if write:
-                self.folder.prepare()
+            if write and not self.path.exists():
+                self.path.touch(0o600)  # SQLite would follow the umask. Its journal follows this
             with closing(self.connect()) as db:
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield Tables(db)
@@ -142,7 +143,7 @@ class Database:
                     f"{cannot}; check the disk's free space, and start again"
                 ) from error
             raise UnusableState(
-                f"{cannot}; {NOT_OWNER}"
+                f"{cannot}; {chown_advice(self.folder)}"
                 if code in _ACCESS_ERRORS or isinstance(error, OSError)
                 else f"the state in {self} is damaged ({error}); restore it from a backup, or move "
                 "it away to start again from the history"
