@@ -13,11 +13,13 @@ from softsensor.formats.messages.decode import ReadingDecoder
 from softsensor.search.workers import InProcess
 from softsensor.sensor.lifecycle.training import retrain
 from softsensor.service.actions import Command
+from softsensor.service.commands import command
 from softsensor.service.limits import Limits
 from softsensor.service.pipeline import Pipeline
 from softsensor.service.router import Router
+from softsensor.service.state.audit import Configured
 from softsensor.service.state.startup import start
-from softsensor.service.state.store import open_store
+from softsensor.service.state.store import Checkpoint, open_store
 
 NAME, READINGS, LABS = "trial", "readings:0", "labs:0"
 CHECKPOINT_EVERY = 12
@@ -65,17 +67,22 @@ class Scorer:
         """Returns why the start was refused, if it was."""
         path, topics = self._folder / "softsensor.yaml", self.topics
         names = {name: name for name in ("readings", "labs", "estimates")}
-        sensor = self.settings | {"history": "history.csv", "topics": names}
+        sensor = {"history": "history.csv", "topics": names} | self.settings
         path.write_text(json.dumps({"sensors": {NAME: sensor}}), "utf-8")
-        config = load_config(path)
+        try:
+            self.config = config = load_config(path)
+        except SoftSensorError as error:
+            return str(error)
         own, self._store = config.sensors[NAME], open_store(config, NAME)
         assert self._store.database.claim(0)
+        self._store.configure(Configured.of(own))
         try:
-            started = start(own, self._store, lambda _: nullcontext(lambda share: None))
+            engine, stream = start(own, self._store, lambda _: nullcontext(lambda share: None))
         except SoftSensorError as error:
             self._store.database.release()
             return str(error)
-        self._pipeline = Pipeline(own, self._store, *started, topics, Limits())
+        self._store.save(Checkpoint(engine.snapshot(), stream))
+        self._pipeline = Pipeline(own, self._store, engine, stream, topics, Limits())
         self._router = Router([self._pipeline], ReadingDecoder)
         for source, records in topics.records.items():
             topics.positions[source] = self._router.connect(source, len(records)) or 0
@@ -83,7 +90,7 @@ class Scorer:
 
     def stop(self):
         if self.up:
-            self._checkpoint()
+            self.checkpoint()
         self.kill()
 
     def kill(self):
@@ -92,8 +99,23 @@ class Scorer:
         self._pipeline = self._request = None
 
     def withdraw(self, sampled):
-        self._pipeline.obey(Command("withdraw", sampled=sampled))
-        self._checkpoint()
+        self.obey(Command("withdraw", sampled=sampled))
+
+    def obey(self, action):
+        """Whether a command was carried out: by the scorer, or on the store if it is stopped."""
+        if self.up:
+            answer = self._pipeline.obey(action)
+            self.checkpoint()
+            return answer.done
+        try:
+            command(self.config, NAME, action)
+        except SoftSensorError:
+            return False
+        return True
+
+    @property
+    def retraining(self):
+        return self._request is not None
 
     def step(self, now):
         """Read all that has come, and score all that is ready."""
@@ -105,19 +127,19 @@ class Scorer:
         if request := self._request:
             self._request = None
             pipeline.deliver(retrain(request, InProcess()))
-            self._checkpoint()
+            self.checkpoint()
         while (release := pipeline.score(topics, now, None, self._ask)) and release.more:
             pass
         self._ask(pipeline)
         self._steps += 1
         if pipeline.failure or self._steps % CHECKPOINT_EVERY == 0:
-            self._checkpoint()
+            self.checkpoint()
 
     def _ask(self, pipeline):
         if not self._request and pipeline.is_due():
             self._request = pipeline.request_retraining()
 
-    def _checkpoint(self):
+    def checkpoint(self):
         taken = self._pipeline.checkpoint(self.topics.positions)
         if self._pipeline.failure:
             raise Crashed(self._pipeline.failure)
