@@ -136,3 +136,21 @@ def test_a_damaged_or_newer_store_is_refused_and_left_alone(store, harm, message
     with pytest.raises(SoftSensorError, match=f"silicon.sqlite.*{message}"):
         store.load()
     assert store.database.path.read_bytes() == before
+
+
+@pytest.mark.parametrize("back_to", [0, 250, 400, 599])
+@pytest.mark.parametrize("in_one_checkpoint", [False, True])
+def test_estimates_after_the_clock_is_set_back_replace_those_from_then_on(
+    store, back_to, in_one_checkpoint
+):
+    stored, sent = store.load(), expected(LIVE)
+    sent = replace(sent, reasons=[("long enough to fill blocks" * 5,)] * len(sent))
+    again = replace(sent, model=sent.model + 1)[back_to : back_to + 5]
+    for part in sent[:200], sent[200:400]:
+        store.save(stored, Events([part]))
+    for parts in [[sent[400:], again]] if in_one_checkpoint else [[sent[400:]], [again]]:
+        store.save(stored, Events(parts))
+    log = store.published()
+    assert log.times.tolist() == sent.times[: back_to + 5].tolist()
+    assert log.model.tolist() == [1] * back_to + [2] * len(again)
+    assert len(store.published(sent.times[max(back_to - 1, 0)])) == len(again) + bool(back_to)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from math import inf
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -160,9 +161,10 @@ class Store:
         return [Change(time.time(), audit.present_user(), "settings", reason, *x) for x in lines]
 
     def _log(self, tables: Tables, events: Events) -> None:
-        sent = events.estimates
-        if sent and _extend(tables, "published", sent, Estimates.join, float(sent.times[-1])):
-            tables.trim("published", sent.times[-1] - PUBLISHED_SECONDS, *self._published_bytes)
+        for sent in _rising(events.estimates):
+            _forget_published(tables, float(sent.times[0]))
+            if _extend(tables, "published", sent, Estimates.join, float(sent.times[-1])):
+                tables.trim("published", sent.times[-1] - PUBLISHED_SECONDS, *self._published_bytes)
         for decision in events.decisions:
             number = tables.last("decision")[0] + 1
             tables.put("decision", number, codec.pack(decision))
@@ -242,6 +244,22 @@ class Store:
 
 def open_store(config: Config, name: str) -> Store:
     return Store(Database(config.state, name))
+
+
+def _rising(sent: Estimates) -> list[Estimates]:
+    """Split wherever the sensor's clock was set back."""
+    cuts = [0, *(np.flatnonzero(np.diff(sent.times) <= 0) + 1).tolist(), len(sent)]
+    return [sent[start:end] for start, end in pairwise(cuts) if end]
+
+
+def _forget_published(tables: Tables, since: float) -> None:
+    """The log's times must rise, so what was published by a clock that ran ahead leaves it."""
+    if blobs := tables.fetch("published", since):
+        first = tables.last("published")[0] - len(blobs) + 1
+        tables.delete("published", first)
+        log = codec.unpack(blobs[0], Estimates)
+        if kept := log[: log.times.searchsorted(since)]:
+            tables.put("published", first, codec.pack(kept), float(kept.times[-1]))
 
 
 def _save_snapshot(tables: Tables, new: Snapshot, old: _Stored) -> None:
