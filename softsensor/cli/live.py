@@ -85,7 +85,7 @@ def labs(
     list            The latest results, beside what was published.
     add TIME VALUE  Take one result, such as 0.52 or '<0.05', or correct it.
     import FILE     Take a lab system's file. Repeats count once.
-    accept TIME     Learn from the suspect result that was sampled then.
+    accept TIME     Believe the suspect result, or provisional run, sampled then.
     withdraw TIME   Forget the result that was sampled then, in the model too.
     """
     from softsensor.cli.live_sensor import Live

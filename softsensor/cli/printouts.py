@@ -15,16 +15,23 @@ from softsensor.errors import SoftSensorError
 from softsensor.formats.config.schema import load_config
 from softsensor.formats.times import RESOLUTION, format_time
 from softsensor.offline.assessment import number
-from softsensor.offline.findings import decision_table, describe_run, tag_table
+from softsensor.offline.findings import decision_table, describe_run, ranked_tags, tag_table
 from softsensor.offline.report import Report
 from softsensor.offline.result import Result, assess, champion_of
-from softsensor.sensor.records import Estimates, Fault, LabEntry, Quality, Reason
+from softsensor.sensor.inputs.rescaling import in_force
+from softsensor.sensor.records import Estimates, Fault, LabEntry, LabState, Quality, Reason
 from softsensor.sensor.status import Explanation, explain
 from softsensor.service.state.audit import lab_text, lab_value
 from softsensor.terminal import print_table, say
 
 RECENT_DECISIONS = 20
-DOUBTED = ("suspect", "provisional")
+DOUBTED = (LabState.SUSPECT, LabState.PROVISIONAL)
+ADVICE = {
+    LabState.SUSPECT: "Check each suspect result, then `accept` or `withdraw` its time.",
+    LabState.PROVISIONAL: "The provisional results are a real change or a fault in the lab, and "
+    "later results will tell which. If you know, `withdraw` each wrong one, or `accept` one, which "
+    "accepts the whole run.",
+}
 MEANINGS = {
     "collecting": "There are too few lab results for a first model.",
     "plant_down": "The running condition says that the plant is down, or still settling.",
@@ -34,9 +41,13 @@ MEANINGS = {
     "recovering": "{} is back, but values that were filled in for it still weigh on the estimate.",
     "lab_overdue": "Lab results have stopped coming, so nothing checks the estimate.",
     "lab_suspect": "The latest lab result is mistyped, or a real excursion. See `softsensor labs`.",
+    "lab_provisional": "Several lab results are far off, and not settled. See `softsensor labs`.",
     "lab_disagrees": "Recent lab results are further from the estimates than they used to be.",
     "losing_to_last_lab": "Lately, holding the last lab value has been more accurate.",
     "restarted": "The plant is back from a long stop, and lab results have yet to agree.",
+    "no_past": "The model looks further back than the rows go.",
+    "beyond_lab_range": "The estimate is outside the range of the lab results that were learned.",
+    "wide_interval": "The interval is many times its usual width.",
     "limited": "The model's answer was outside the target's range, and was limited to it.",
     "missing": "{} had no reading, or a bad one, and was filled in.",
     "range": "{} was out of its range, and was filled in.",
@@ -148,8 +159,9 @@ def list_labs(live: Live, last: int) -> None:
     for lab in waiting[-last:]:
         say(f"Not yet reached by the readings: {live.moment(lab.sampled)}, {lab_text(lab)}")
     say("\nIn the ledger: " + ", ".join(f"{n:,} {state}" for state, n in counts.items()) + ".")
-    if doubted := " or ".join(state for state in DOUBTED if state in counts):
-        say(f"Check each {doubted} result, then `accept` or `withdraw` its time.")
+    for state, advice in ADVICE.items():
+        if state in counts:
+            say(advice)
 
 
 def list_audit(live: Live) -> None:
@@ -167,24 +179,39 @@ def list_audit(live: Live) -> None:
 
 def list_tags(live: Live) -> None:
     sensor = live.engine
-    status, champion, names = sensor.status(), sensor.champion, sensor.settings.inputs
+    status, champion, state = sensor.status(), sensor.champion, live.checkpoint.snapshot.state
     if status.time is None:
         raise SoftSensorError(f"{live.name} has had no readings yet; try `softsensor check`")
-    found = dict(zip(names, champion.model.tuned.effects, strict=True)) if champion else {}
-    rows = []
-    for tag, value in zip(names, sensor.history_rows.values[-1], strict=True):
-        drift = status.drift.get(tag)
+    found = dict(ranked_tags(champion.model)) if champion else {}
+    values = dict(zip(sensor.settings.inputs, sensor.history_rows.values[-1], strict=True))
+    rows, notes = [], []
+    for tag, fault in status.faults.items():
+        drift, moved = status.drift.get(tag), in_force(state.inputs.rescalings, tag, inf)
         rows.append(
             [
                 tag,
-                _input_state(tag, status.faults.get(tag, Fault.NONE), status.reasons),
-                number(value, ".6g"),
+                _input_state(tag, fault, status.reasons),
+                number(values[tag] * moved.scale + moved.offset, ".6g"),
                 number(drift, ".2f") + (" alarm" if drift is not None and drift >= 1 else ""),
                 f"{found[tag].importance:.1%}" if tag in found else "-",
             ]
         )
+        if tag not in state.wanted:
+            still = "but the champion still uses it" if tag in found else "and is no longer used"
+            notes.append(f"{tag} has left the settings, {still}.")
+        elif champion and tag not in found:
+            notes.append(f"{tag} is in the settings, but the champion does not use it yet.")
+        if (moved.scale, moved.offset) != (1, 0):
+            notes.append(
+                f"{tag} is rescaled: since {live.moment(moved.since)}, it is taken to read "
+                f"{moved.scale:.4g} times its old value {moved.offset:+.4g}."
+            )
+    if unused := [tag for tag in values if tag not in status.faults]:
+        notes.append(f"No longer used, but still recorded: {', '.join(unused)}.")
     say(f"As of {live.moment(status.time)}. Drift alarms at 1.\n")
     print_table(["Tag", "State", "Value used", "Drift", "Importance"], rows)
+    if notes:
+        say("\n" + "\n".join(notes))
 
 
 def explain_estimate(live: Live, at: str | None) -> None:
