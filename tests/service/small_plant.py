@@ -24,6 +24,10 @@ def time_of(row):
     return START + PERIOD * row
 
 
+def excluded(first, last):
+    return [{"start": format_time(time_of(first)), "end": format_time(time_of(last))}]
+
+
 class Plant:
     """Live rows follow the history's, and also carry `newcomer` and `motor`."""
 
