@@ -37,7 +37,7 @@ def rejoined(snapshot: Snapshot, since: float) -> Snapshot:
     return replace(snapshot, labs=tuple(ledger.entries))
 
 
-def cleaned_again(snapshot: Snapshot, which: Bools) -> Snapshot:
+def cleaned_again(snapshot: Snapshot, which: Bools, *, only_if_other: bool = False) -> Snapshot:
     """With some of the raw rows checked again. What was published for them stays."""
     state, old, raw = snapshot.state, snapshot.rows, snapshot.raw
     if not which.any():
@@ -51,6 +51,10 @@ def cleaned_again(snapshot: Snapshot, which: Bools) -> Snapshot:
     new.faults[off] = Fault.OFF
     published = old.times[at] == raw.times
     new.published[published] = old.published[at[published]]
+    # A row whose faults come out as they did can keep the values that were filled in at the time.
+    same = published & (old.faults[at] == new.faults).all(axis=1) & (old.usable[at] == new.usable)
+    if not (which := which & ~(same & only_if_other)).any():
+        return snapshot
     rows = join_rows([old[~np.isin(old.times, raw.times[which])], new[which]])
     since, examples = float(raw.times[which][0]), snapshot.examples
     examples = examples[examples.sampled < since] if examples else None

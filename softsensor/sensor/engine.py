@@ -434,6 +434,7 @@ class Engine:
                 for each in (champion.model, model)
             )
             outgrown = old > new + _OUTGROWN
+        schedule.awaits_inputs |= registry.state.frozen and schedule.running == "settings"
         decision = registry.challenge(trained, schedule.finish(), self._needs_approval, outgrown)
         events = self._decided(decision)
         if champion is None:
@@ -446,8 +447,6 @@ class Engine:
     def _explains(self, sampled: float, value: float) -> bool:
         """Whether the champion finds that the inputs account for a suspect result."""
         assert self.champion is not None
-        if not self._rows.is_usable(sampled):
-            return False
         (estimate,) = self.champion.estimate(np.array([sampled]), self._rows.cleaned)
         low, high = self.settings.range or (-inf, inf)
         return (

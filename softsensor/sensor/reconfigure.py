@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from softsensor.arrays import Rows
+from softsensor.arrays import Rows, typical_gap
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.amendments import cleaned_again, history_of, rejoined
 from softsensor.sensor.history.ledger import Ledger
@@ -44,7 +44,10 @@ def reconfigure(stored: Snapshot, settings: SensorSettings) -> Snapshot:
     if (settings.inputs, settings.columns) != (old.inputs, old.columns):
         snapshot = _with_other_tags(snapshot, old)
     if snapshot.rows:
-        snapshot = _with_other_window(_with_other_checks(snapshot, old), old)
+        snapshot = _with_other_checks(_with_other_window(snapshot, old), old)
+    if settings.period != old.period:
+        found = state.found_period or typical_gap(snapshot.raw.times)
+        state.history.period = settings.period or found
     snapshot.state.monitor.review = None
     if settings.with_inputs(wanted).recipe != old.with_inputs(state.wanted).recipe:
         _ask_for_a_challenger(snapshot)
@@ -101,7 +104,9 @@ def _with_other_checks(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
         return snapshot
     if state.checks_changed is None:
         return replace(snapshot, state=replace(state, checks_changed=float(before.times[-1])))
-    snapshot = cleaned_again(snapshot, snapshot.raw.times > state.checks_changed)
+    snapshot = cleaned_again(
+        snapshot, snapshot.raw.times > state.checks_changed, only_if_other=True
+    )
     # A result that was doubted for a reading that was wrongly left out is judged again too.
     after = snapshot.rows[snapshot.rows.times.searchsorted(before.times)]
     mended = before.times[((before.faults == Fault.RANGE) & (after.faults == 0)).any(axis=1)]
@@ -147,5 +152,9 @@ def _ask_for_a_challenger(snapshot: Snapshot) -> None:
         schedule.asked = None
     champion = models.get(registry.champion)
     schedule.awaits_inputs = champion is not None and champion.settings.recipe != recipe
-    if not schedule.awaits_inputs and registry.waiting:
-        registry.waiting *= models[registry.waiting].settings.recipe == recipe
+    alike = [version for version, model in models.items() if model.settings.recipe == recipe]
+    if not schedule.awaits_inputs:
+        registry.waiting *= registry.waiting in alike
+    elif max(alike, default=0) > registry.champion and not set(alike) & set(registry.served):
+        # Such a model was rolled back or never approved, so only the user brings it in.
+        schedule.awaits_inputs, registry.waiting = False, max(alike)

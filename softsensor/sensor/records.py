@@ -138,6 +138,7 @@ class LabEntry:
     used_from: float = 0.0  # just after the last row that was scored without it
     held_until: float | None = None  # an analyser repeated the value until then
     side: str = ""  # as in its LabResult
+    was: LabState | None = None  # before it became unusable, which can be undone
 
     @property
     def error(self) -> float | None:

@@ -51,6 +51,8 @@ def _snapshot_from_1(snapshot: Tree) -> None:
     state["waiting_labs"] = history.pop("waiting")
     for lab in (*snapshot["labs"], *state["waiting_labs"]):
         lab["side"] = ""
+    for entry in snapshot["labs"]:
+        entry["was"] = None
     _rename(state, roster="registry")
     _rename(registry := state["registry"], promised="previous_rmse", watched="checks_done")
     registry["served"] = [registry[role] for role in ("previous", "champion") if registry[role]]

@@ -58,7 +58,7 @@ records:
     weights:array
   Reference: levels:array span:float[]
   LabEntry: sampled:float known:float value:float? state:LabState estimate:float? lower:float?
-    upper:float? last_lab:float? used_from:float held_until:float? side:str
+    upper:float? last_lab:float? used_from:float held_until:float? side:str was:LabState?
   # A model.
   Model: version:int settings:SensorSettings timed:bool period:float seed:int tuned:Hyperparameters
     profile:InputProfile trial:Trial window:float[] lab_results:int examples:Examples since:float

@@ -193,11 +193,12 @@ class Ledger:
         """Judge again which results have inputs to go with them, since those have changed."""
         for entry in self.entries[self._place(since) :]:
             usable = rows.is_usable(entry.sampled)
-            if entry.state in LEARNED and not usable:
-                self.put(replace(entry, state=LabState.UNUSABLE))
+            if entry.state in LEARNABLE and not usable:
+                self.put(replace(entry, state=LabState.UNUSABLE, was=entry.state))
             elif entry.state is LabState.UNUSABLE and usable:
                 odd = test.surprises(replace(entry, estimate=None))
-                self.put(replace(entry, state=LabState.SUSPECT if odd else LabState.ACCEPTED))
+                state = entry.was or (LabState.SUSPECT if odd else LabState.ACCEPTED)
+                self.put(replace(entry, state=state, was=None))
 
     def suspect_outliers(self, since: float) -> list[LabChange]:
         """With no estimate to judge by, suspect the results that are far from the rest."""

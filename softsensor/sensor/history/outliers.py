@@ -64,10 +64,10 @@ def outliers(values: Floats) -> Bools:
     """
     beyond = _beyond(values, 0.05)
     odd: Bools = beyond > INCREDIBLE
-    for start, end in _leaps(beyond):
+    for start, end in _leaps(beyond, 2):
         odd[start] |= end - start == 1
     # A run may be too long for the outer quantiles to leave it out.
-    runs = [(start, end) for start, end in _leaps(_beyond(values, 0.2) / 2) if end - start > 1]
+    runs = [(start, end) for start, end in _leaps(_beyond(values, 0.2) / 2, 6) if end - start > 1]
     for start, end in runs if len(runs) < _HABIT else ():
         odd[start:end] = True
     return odd
@@ -80,8 +80,8 @@ def _beyond(values: Floats, share: float) -> Floats:
     return beyond
 
 
-def _leaps(beyond: Floats) -> list[tuple[int, int]]:
-    """The start and end of each run that is far out, and twice as far as its two neighbours."""
+def _leaps(beyond: Floats, times: float) -> list[tuple[int, int]]:
+    """The ends of each run that is far out, and so many times as far as its neighbours."""
     around = np.pad(beyond, 1)
     edges = np.flatnonzero(np.diff(around > UNUSUAL)).reshape(-1, 2).tolist()
-    return [(a, b) for a, b in edges if beyond[a:b].min() > 2 * max(around[a], around[b + 1])]
+    return [(a, b) for a, b in edges if beyond[a:b].min() > times * max(around[a], around[b + 1])]
