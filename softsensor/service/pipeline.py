@@ -161,6 +161,7 @@ class Pipeline:
         refusals = []
         if (other := self._in_other_zone(readings.zoned)).any():
             refusals, readings = _wrong_zone(readings.offsets[other]), readings[~other]
+        readings = self.merger.unfold(source, readings)
         if (analyser := readings.columns == len(self.engine.settings.columns)).any():
             found = readings[analyser & np.isfinite(readings.values)]
             results = zip(found.times.tolist(), found.values.tolist(), found.stamps, strict=True)

@@ -54,6 +54,9 @@ class _LabFeed:
     def __init__(self, pipelines: list[Pipeline]) -> None:
         self.pipelines, targets = pipelines, [each.config.target for each in pipelines]
         self._decoder = LabDecoder(targets, pipelines[0].config.timezone)
+        for target, pipeline in zip(targets, pipelines, strict=True):
+            for entry in pipeline.engine.lab_entries[-2:]:
+                self._decoder.routines[target].choose([entry.sampled], [entry.known])
 
     def take(self, source: str, records: list[Record], now: float) -> Refused:
         results, refusals = self._decoder.decode(records, now)

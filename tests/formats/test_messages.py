@@ -17,6 +17,7 @@ from softsensor.formats.messages.encode import estimate_messages, reading_messag
 from softsensor.formats.messages.payloads import MAX_BYTES, MAX_DEPTH, Rejection
 from softsensor.formats.messages.presets import PRESETS, MessageFormat
 from softsensor.formats.status_codes import UndeclaredScheme, is_good
+from softsensor.sensor.alignment.merger import Merger, MergerState
 from softsensor.sensor.records import BAD, Estimates, LabResult
 
 T = 1_767_225_600
@@ -356,3 +357,46 @@ def test_the_manual_lists_every_preset_and_reason_and_its_examples_are_read():
         tags = [tag for tag in ReadingDecoder(layout, ()).tag_names(batch) if "TI101" in tag]
         table, refusals = ReadingDecoder(layout, tags).decode(batch, NOW)
         assert not refusals and table.values.tolist() == [81.4] and 0 <= table.times[0] - T < 1
+
+
+AUTUMN = datetime(2025, 10, 26, tzinfo=UTC).timestamp()
+"""Berlin's clocks show 02:00 now, and again an hour later."""
+BERLIN = ZoneInfo("Europe/Berlin")
+
+
+def in_berlin(time):
+    return datetime.fromtimestamp(time, BERLIN).replace(tzinfo=None).isoformat()
+
+
+@pytest.mark.parametrize("period", [60, 1800, 3600])
+@pytest.mark.parametrize("by_tag", [False, True])
+@pytest.mark.parametrize("delay", [2, 2400, 50 * 86400])
+def test_the_order_of_readings_tells_the_two_turns_of_the_autumn_hour_apart(period, by_tag, delay):
+    decoder = ReadingDecoder(MessageFormat.model_validate("rows"), TAGS, BERLIN)
+    merger = Merger(MergerState.after(AUTUMN - 7200, TAGS), period if by_tag else None, None)
+    merger.expect_rows_every(period)
+    for time in AUTUMN + np.arange(period - 7200, 4 * 3600, period):
+        for tags in TAGS if by_tag else ["AB"]:
+            message = {"time": in_berlin(time)} | dict.fromkeys(tags, 1)
+            readings, _ = decoder.decode(records(message, stamp=time + delay), NOW)
+            readings = merger.unfold("a", readings)
+            assert set(readings.times) == {time}
+            merger.add("a", readings, NOW)
+
+
+@pytest.mark.parametrize("spacing", [1200, 3600, 7200, 8 * 3600])
+@pytest.mark.parametrize("sample", [1800, 5400])
+@pytest.mark.parametrize("reported", [False, True])
+@pytest.mark.parametrize("backfill", [False, True])
+def test_the_labs_routine_tells_the_two_turns_of_the_autumn_hour_apart(
+    spacing, sample, reported, backfill
+):
+    decoder = LabDecoder(["SI"], BERLIN)
+    for time in AUTUMN + sample + spacing * np.arange(-8, 8):
+        message = {"time": in_berlin(time), "SI": 1}
+        message |= {"reported": in_berlin(time + 3600)} if reported else {}
+        for _ in range(1 + (spacing > 3600)):  # the second is a correction
+            batch = records(message, stamp=NOW if backfill else time + 3600)
+            (lab,) = decoder.decode(batch, NOW)[0]["SI"]
+            assert lab.result.sampled == time
+            assert lab.result.known == (time + 3600 if reported else math.inf)

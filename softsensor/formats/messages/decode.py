@@ -21,6 +21,7 @@ from softsensor.formats.messages.payloads import (
 from softsensor.formats.messages.presets import ITSELF, KEY, MessageFormat
 from softsensor.formats.status_codes import TRUTH, UndeclaredScheme, is_good, lab_value
 from softsensor.sensor.alignment.readings import Readings
+from softsensor.sensor.alignment.repeated_hour import LabRoutine, passes
 from softsensor.sensor.records import BAD, LabResult
 
 Json = dict[str, Any]
@@ -239,6 +240,7 @@ class LabDecoder:
 
     def __init__(self, targets: Collection[str], timezone: ZoneInfo | None = None) -> None:
         self._targets, self._times = set(targets), TimeReader("s", timezone)
+        self.routines = {target: LabRoutine() for target in targets}
 
     def decode(
         self, records: Sequence[Record], now: float
@@ -257,20 +259,27 @@ class LabDecoder:
                 continue
             for target in message.keys() & self._targets:
                 try:
-                    lab = self._read(message, message[target], record)
+                    lab = self._read(message, target, record)
                     labs.setdefault(target, []).append(lab)
                 except Rejected as error:
                     refusals.append(Refusal(record.offset, error.reason, error.detail, target))
         return labs, refusals
 
-    def _read(self, message: Json, value: Any, record: Record) -> LabMessage:
-        (sampled, zoned), known = self._times.read(message.get("time"), record), inf
-        if message.get("reported") is not None:
-            known, also_zoned = self._times.read(message["reported"], record)
-            if also_zoned != zoned:
+    def _read(self, message: Json, target: str, record: Record) -> LabMessage:
+        # The Kafka timestamp is near the time of the report, not that of the sample.
+        sampled, zoned = self._times.read(message.get("time"), None)
+        stamp = record.timestamp / 1e3
+        known, repeat = stamp, zoned and 1.0
+        if reported := message.get("reported") is not None:
+            known, repeat = self._times.read(message["reported"], record)
+            if bool(repeat) != bool(zoned):
                 raise Rejected(Rejection.TIMEZONE, "only one of its times has a zone")
-        result = LabResult(round(sampled * 1e6) / 1e6, known, *_lab_value(value))
-        return LabMessage(result, zoned, record.timestamp / 1e3, record.offset)
+        value = _lab_value(message[target])
+        sampled, known = self.routines[target].choose(
+            passes(round(sampled * 1e6) / 1e6, zoned), passes(known, repeat)
+        )
+        result = LabResult(sampled, known if reported else inf, *value)
+        return LabMessage(result, bool(zoned), stamp, record.offset)
 
 
 def _lab_value(value: Any) -> tuple[float | None, bool, str]:

@@ -19,6 +19,7 @@ AHEAD = 600.0
 """By how many seconds a stamp may be ahead of the wall clock."""
 
 _FURTHEST_EAST = 14 * 3600.0
+_SKEW = 120.0  # between the clocks behind a message's own time and its Kafka timestamp
 _SAME_BRACKETS = bytes.maketrans(b"[]", b"{}")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
@@ -111,8 +112,12 @@ class TimeReader:
         self._unit, self._per_second, self._timezone = unit, UNITS[unit], timezone
         self.now = 0.0
 
-    def read(self, stamp: object, record: Record) -> tuple[float, bool]:
-        """Seconds since 1970, and whether the zone is known. If not, it is read as UTC."""
+    def read(self, stamp: object, record: Record | None) -> tuple[float, float]:
+        """Seconds since 1970, and 1 if the zone is known. If not, 0, and it is read as UTC.
+
+        A time in the hour that autumn repeats is read as the first pass, unless the record shows
+        which is meant. The seconds to its second pass then stand in place of the 1.
+        """
         if type(stamp) is int or type(stamp) is float:
             if EARLIEST * self._per_second <= stamp <= (self.now + AHEAD) * self._per_second:
                 return stamp / self._per_second, True
@@ -124,19 +129,22 @@ class TimeReader:
         try:
             time = datetime.fromisoformat(stamp)
             naive = time.tzinfo is None and self._timezone is None
-            seconds = time.timestamp() if time.tzinfo else self._local(time, record)
+            seconds, repeat = (time.timestamp(), 0) if time.tzinfo else self._local(time, record)
         except (ValueError, OverflowError):
             raise Rejected(Rejection.BAD_TIME, f"{stamp[:40]!r} is not an ISO 8601 time") from None
         if not EARLIEST <= seconds <= self.now + AHEAD + naive * _FURTHEST_EAST:
             when = "before 1980" if seconds < EARLIEST else "in the future"
             raise Rejected(Rejection.IMPOSSIBLE_TIME, f"{stamp[:40]!r} is {when}")
-        return seconds, not naive
+        return seconds, repeat or not naive
 
-    def _local(self, time: datetime, record: Record) -> float:
+    def _local(self, time: datetime, record: Record | None) -> tuple[float, float]:
         first = time.replace(tzinfo=self._timezone or UTC).timestamp()
         second = time.replace(tzinfo=self._timezone or UTC, fold=1).timestamp()
-        # In the hour that autumn repeats, the Kafka timestamp tells which turn this is.
-        return second if abs(second - record.timestamp / 1e3) < (second - first) / 2 else first
+        if second > first and record:
+            for turn in (first, second):
+                if -_SKEW <= record.timestamp / 1e3 - turn <= AHEAD:
+                    return turn, 0
+        return first, max(second - first, 0)
 
     def _impossible_number(self, stamp: float) -> Rejected:
         detail = f"a time of {str(stamp)[:24]} {self._unit} is before 1980 or in the future"

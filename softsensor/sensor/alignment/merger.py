@@ -16,6 +16,7 @@ import numpy as np
 from softsensor.arrays import Floats, Rows
 from softsensor.sensor.alignment.lab_queue import LabQueue
 from softsensor.sensor.alignment.readings import Readings, assemble, grid_times
+from softsensor.sensor.alignment.repeated_hour import unfold
 from softsensor.sensor.alignment.time_jumps import true_stamps
 from softsensor.sensor.records import LabResult
 
@@ -149,6 +150,14 @@ class Merger:
         """Lab results, each with its Kafka timestamp."""
         self._labs.add(labs)
 
+    def unfold(self, source: str, readings: Readings) -> Readings:
+        """A partition's next readings, with those in autumn's repeated hour in the right pass."""
+        if not (readings.repeats > 1).any():
+            return readings
+        part = self._state.partitions.get(source)
+        last = part.doubted.times[-1] if part and len(part.doubted) else self.front(source)
+        return unfold(readings, last, self.period or 0.0, self._state.latest)
+
     def add(self, source: str, readings: Readings, now: float, trusted: float = -inf) -> Dropped:
         """One partition's next readings: by offset, and within a message by time."""
         part = self._state.partitions.setdefault(source, Partition(self._state.covered))
@@ -201,7 +210,7 @@ class Merger:
                         if late[at]:
                             moved[at], late[at] = closed[at] + 1e-6, False
                 readings = readings.at_times(moved)
-            np.maximum.at(state.latest, columns, times)
+        np.maximum.at(state.latest, readings.columns, times)
         return readings[~late] if any_late else readings, count
 
     def _keep(self, readings: Readings) -> None:

@@ -74,9 +74,15 @@ class Readings:
         """Whether each time is truly UTC. One without a zone is only read as if it were."""
         return self.table[:, _ZONED] > 0
 
-    def at_times(self, times: Floats) -> "Readings":
+    @property
+    def repeats(self) -> Floats:
+        """Above 1, the time is in autumn's repeated hour, and may mean so many seconds later."""
+        return self.table[:, _ZONED]
+
+    def at_times(self, times: Floats, values: Floats | float | None = None) -> "Readings":
+        """The readings at other times, and perhaps with other values."""
         table = self.table.copy()
-        table[:, _TIME] = times
+        table[:, _TIME], table[:, _VALUE] = times, self.values if values is None else values
         return Readings(table)
 
     def in_columns(self, columns: NDArray[np.integer]) -> "Readings":
