@@ -20,8 +20,12 @@ def from_version_1(tree: Tree, kind: str) -> None:
         _snapshot_from_1(tree["snapshot"])
         merger = tree["stream"]["merger"]
         merger["waiting"] = _readings_from_1(merger["waiting"])
+        none, width = {"table": np.empty((0, 6))}, len(merger["columns"])
+        merger["stragglers"] = {"arrived": np.full(width, np.nan), "skews": np.zeros(width)}
+        merger["stragglers"] |= dict.fromkeys(["held", "missed", "shelved"], none)
         for partition in merger["partitions"].values():
             partition["doubted"] = _readings_from_1(partition["doubted"])
+            partition["run"] = none
 
 
 MIGRATIONS = {1: from_version_1}

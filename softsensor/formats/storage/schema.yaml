@@ -80,11 +80,12 @@ records:
   StreamState: target:str merger:MergerState timezone:str? zoned:bool? grid:float? offsets:int{}
     rejected:int{} gaps:int
   # The columns of `labs`: sampled, known, value, limit (1 unknown, 2 <, 3 >), Kafka timestamp.
-  MergerState: columns:str[] covered:float closed:float latest:array partitions:Partition{}
-    waiting:Readings labs:array
-  Partition: front:float moved:float doubted:Readings
+  MergerState: columns:str[] covered:float closed:float latest:array stragglers:Stragglers
+    partitions:Partition{} waiting:Readings labs:array
+  Stragglers: arrived:array skews:array held:Readings missed:Readings shelved:Readings
   # The table's columns: time, tag, value, Kafka timestamp, offset, and 1 if the time is UTC.
   Readings: table:array
+  Partition: front:float moved:float doubted:Readings run:Readings
   # A model file.
   ModelFile: model:Model probe:Rows expected:array sensor:SavedSensor?
   SavedSensor: name:str settings:SensorSettings file:Any{} snapshot:Snapshot pending:Pending?

@@ -7,7 +7,7 @@ on how they were cut into batches, so a backlog gives the rows that the live str
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import inf
 from typing import NamedTuple
 
@@ -17,8 +17,11 @@ from softsensor.arrays import Floats, Rows
 from softsensor.sensor.alignment.lab_queue import LabQueue
 from softsensor.sensor.alignment.readings import Readings, assemble, grid_times
 from softsensor.sensor.alignment.repeated_hour import unfold
+from softsensor.sensor.alignment.state import MergerState, Partition
 from softsensor.sensor.alignment.time_jumps import true_stamps
 from softsensor.sensor.records import LabResult
+
+__all__ = ["Dropped", "Merger", "MergerState", "Release"]
 
 JUMP = 4
 """A step of more than this many periods must be confirmed."""
@@ -27,47 +30,6 @@ OVERTAKING = 0.5
 ENDED = 5.0
 """Seconds of quiet after which a replay of old readings is taken to have ended."""
 HOUR = 3600.0
-
-
-@dataclass
-class Partition:
-    front: float  # its latest confirmed time
-    moved: float = -inf  # the wall clock when that last rose
-    doubted: Readings = field(default_factory=Readings)  # an unconfirmed jump, and what followed
-
-
-@dataclass
-class MergerState:
-    columns: tuple[str, ...]
-    covered: float  # the history holds everything up to here
-    closed: float  # the time of the last row released
-    latest: Floats  # (columns,) the time of each tag's latest reading
-    partitions: dict[str, Partition] = field(default_factory=dict)
-    waiting: Readings = field(default_factory=Readings)
-    labs: Floats = field(default_factory=lambda: LabQueue().table)
-
-    @classmethod
-    def after(cls, time: float | None, columns: tuple[str, ...]) -> "MergerState":
-        covered = -inf if time is None else time
-        return cls(columns, covered, covered, np.full(len(columns), covered))
-
-    def for_columns(self, columns: tuple[str, ...]) -> "MergerState":
-        """This state, for a sensor whose tags may have changed."""
-        moved_to = np.array([columns.index(tag) if tag in columns else -1 for tag in self.columns])
-
-        def carried(readings: Readings) -> Readings:
-            return readings.in_columns(moved_to[readings.columns])
-
-        latest = dict(zip(self.columns, self.latest.tolist(), strict=True))
-        return replace(
-            self,
-            columns=columns,
-            latest=np.array([latest.get(tag, self.covered) for tag in columns]),
-            partitions={
-                n: replace(p, doubted=carried(p.doubted)) for n, p in self.partitions.items()
-            },
-            waiting=carried(self.waiting),
-        )
 
 
 class Dropped(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softsensor.arrays import Bools, Floats, Ints, Rows
-from softsensor.sensor.records import SILENT
+from softsensor.sensor.records import LATE, SILENT
 
 _TIME, _COLUMN, _VALUE, _STAMP, _OFFSET, _ZONED = range(6)
 
@@ -35,6 +35,13 @@ class Readings:
         return cls(np.stack([times, columns, values, stamps, offsets, zoned], axis=1))
 
     @classmethod
+    def in_rows(cls, rows: Rows) -> "Readings":
+        """The readings that made up some rows. Nothing is known of their messages."""
+        row, column = np.nonzero(rows.values > LATE)
+        zero = np.zeros(len(row))
+        return cls.of(rows.times[row], column, rows.values[row, column], zero, zero, zero + 1)
+
+    @classmethod
     def join(cls, parts: Iterable["Readings"]) -> "Readings":
         tables = [part.table for part in parts]
         return cls(np.concatenate(tables)) if tables else cls()
@@ -56,7 +63,7 @@ class Readings:
 
     @property
     def values(self) -> Floats:
-        """Finite, or BAD."""
+        """Finite or BAD, and once they wait for a row, also LATE."""
         return self.table[:, _VALUE]
 
     @property
