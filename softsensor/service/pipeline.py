@@ -11,19 +11,19 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from softsensor.arrays import Bools, Ints
+from softsensor.arrays import Bools, Floats, Ints, Rows
 from softsensor.errors import SoftSensorError, describe
 from softsensor.formats.config.schema import SensorConfig
 from softsensor.formats.messages.decode import LabMessage, Refusal
 from softsensor.formats.messages.encode import dead_letter, estimate_messages, silence_message
 from softsensor.formats.messages.payloads import Record, Rejection
-from softsensor.formats.times import zone_clash
+from softsensor.formats.times import format_time, zone_clash
 from softsensor.sensor.alignment.merger import Dropped, Merger, Release
 from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
 from softsensor.sensor.lifecycle.training import Retrained, RetrainRequest
-from softsensor.sensor.records import VALID_FOR, LabResult
+from softsensor.sensor.records import VALID_FOR, LabResult, LabState
 from softsensor.service.actions import Command, apply
 from softsensor.service.commands import Answer
 from softsensor.service.kafka.consumer import Consumer, partition_of
@@ -41,6 +41,8 @@ UNKNOWN_PERIOD = 200.0
 """Stands in for the spacing of whole rows until there are two of them."""
 OTHER_ZONE = "some times carry a zone and some don't; set `timezone` to the zone of those without"
 FALSE_TIME = "its time is far ahead of the readings both before and after it"
+SET_BACK = "its readings went back to {}, and it follows them; check their clock and `timezone`"
+STUCK = "its readings went back too far to be followed, and get no estimates; check their clock"
 
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
@@ -65,6 +67,28 @@ def _contained(
     return call
 
 
+class _Past:
+    """What a pipeline's merger may know of its engine, and do to it."""
+
+    def __init__(self, pipeline: "Pipeline") -> None:
+        self._pipeline = pipeline
+
+    def rows(self) -> Rows:
+        return self._pipeline.engine.raw_rows
+
+    def sampled(self) -> Floats:
+        entries = self._pipeline.engine.lab_entries
+        return np.array([entry.sampled for entry in entries if entry.state is LabState.ACCEPTED])
+
+    def rewind(self, time: float) -> Rows:
+        pipeline = self._pipeline
+        rows, events = pipeline.engine.rewind(time)
+        pipeline._keep(events)
+        text = SET_BACK.format(format_time(round(time), pipeline._stream.zoned is not False))
+        pipeline._warnings.warn("clock", f"{pipeline.name}: {text}")
+        return rows
+
+
 class Pipeline:
     """Owns a sensor's engine, its merger and its place in its topics. Others only read those."""
 
@@ -78,7 +102,7 @@ class Pipeline:
         limits: Limits,
     ) -> None:
         self.name, self.config, self.store, self.engine = store.name, config, store, engine
-        self.merger = Merger(stream.merger, stream.grid, config.lateness)
+        self.merger = Merger(stream.merger, stream.grid, config.lateness, _Past(self))
         self.merger.expect_rows_every(engine.period)
         self.failure: str | None = None
         self.reading_partitions: set[str] = set()
@@ -208,6 +232,8 @@ class Pipeline:
         self._producer.send(topic, self.name.encode(), letters, essential=False)
 
     def _count(self, dropped: Dropped) -> None:
+        if dropped.stuck:
+            self._warnings.warn("stuck", f"{self.name}: {STUCK}")
         if dropped.late:
             text = "some readings came after their row was scored; see `lateness`"
             self._note_rejected(Rejection.LATE, dropped.late, text)
@@ -255,7 +281,7 @@ class Pipeline:
         )
         for dropped in release.dropped:
             self._count(dropped)
-        if not (rows or release.labs):
+        if not (rows or release.labs or release.backfill):
             return release
         if release.labs:
             self._keep(engine.add_labs(release.labs))
@@ -266,6 +292,8 @@ class Pipeline:
             self._silent, self._next_notice = False, -inf
             rows = rows[rows.times.searchsorted(engine.time or inf, side="right") :]
             between(self)
+        if release.backfill:
+            self._keep(engine.fill_in(release.backfill))
         self.scored_at = time.monotonic()
         if release.more:
             speed_up = min(TURN_SECONDS / max(self.scored_at - began, 1e-6), 8)
@@ -280,7 +308,7 @@ class Pipeline:
             return
         self._listening, patience = min(self._listening, now), self.patience
         until = min((ended[source] for source in self.reading_partitions), default=now)
-        if until - max(self.merger.heard, self._listening) < patience or self.merger.size:
+        if until - max(self.merger.heard, self._listening) < patience or self.merger.has_rows:
             self._silent = False
         elif until >= self._next_notice:
             if not self._silent:

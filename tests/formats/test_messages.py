@@ -19,6 +19,7 @@ from softsensor.formats.messages.presets import PRESETS, MessageFormat
 from softsensor.formats.status_codes import UndeclaredScheme, is_good
 from softsensor.sensor.alignment.merger import Merger, MergerState
 from softsensor.sensor.records import BAD, Estimates, LabResult
+from tests.sensor.gateways import Remembered
 
 T = 1_767_225_600
 ISO = "2026-01-01T00:00:00Z"
@@ -373,7 +374,9 @@ def in_berlin(time):
 @pytest.mark.parametrize("delay", [2, 2400, 50 * 86400])
 def test_the_order_of_readings_tells_the_two_turns_of_the_autumn_hour_apart(period, by_tag, delay):
     decoder = ReadingDecoder(MessageFormat.model_validate("rows"), TAGS, BERLIN)
-    merger = Merger(MergerState.after(AUTUMN - 7200, TAGS), period if by_tag else None, None)
+    merger = Merger(
+        MergerState.after(AUTUMN - 7200, TAGS), period if by_tag else None, None, Remembered(2)
+    )
     merger.expect_rows_every(period)
     for time in AUTUMN + np.arange(period - 7200, 4 * 3600, period):
         for tags in TAGS if by_tag else ["AB"]:

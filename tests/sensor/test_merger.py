@@ -7,6 +7,7 @@ from softsensor.formats.storage.codec import pack, unpack
 from softsensor.sensor.alignment.merger import Merger, MergerState
 from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.records import LabResult
+from tests.sensor.gateways import Remembered
 
 T = 1_767_225_600.0
 HOUR = 3600
@@ -19,10 +20,11 @@ class Stream:
         self.options, self.sources, self.now = (grid, lateness), list(sources), T + now
         self.rows, self.labs, self.offset = [], [], 0
         self.late, self.refuted, self.portion = 0, [], inf
+        self.past = Remembered(2)
         self.start(MergerState.after(None if after is None else T + after, ("x", "y")))
 
     def start(self, state):
-        self.merger = Merger(state, *self.options)
+        self.merger = Merger(state, *self.options, self.past)
         self.merger.expect_rows_every(60.0)
 
     def restart(self):
@@ -52,6 +54,7 @@ class Stream:
         for dropped in self.last.dropped:
             self.count(dropped)
         if rows := self.last.rows:
+            self.past.add(rows)
             values = np.nan_to_num(rows.values, nan=-1).tolist()
             self.rows += [(t - T, *row) for t, row in zip(rows.times.tolist(), values, strict=True)]
         return [row[0] for row in self.rows]
