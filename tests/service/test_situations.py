@@ -221,17 +221,20 @@ def test_a_defect_in_one_sensor_leaves_the_others_running(site):
     assert len(site.published()) == len(site.published("odd")) == 20
 
 
-def test_changed_settings_keep_what_still_applies(site):
+def test_changed_settings_keep_all_and_another_target_is_refused(site):
     site.send_rows(LIVE[:30])
     site.send_labs(LIVE_LABS[:2])
-    site.send(site.labs, {"time": LIVE_LABS[0].sampled, "sulfur": 0.03}, stamp=1)
-    with serving(site.add(inputs=list(TAGS)[1:]).config) as running:
-        health = running.until(lambda health: health.status.time == LIVE.times[29])
-    assert (health.status.lab_results, health.status.model) == (52, 2)
-    with serving(site.add(trained=False, target="sulfur").config) as running:
+    with serving(site.add(inputs=list(TAGS)[:-1]).config, retrainer=LocalRetrainer()) as running:
+        running.reaches(LIVE.times[29])
+    with (
+        pytest.raises(SoftSensorError, match="are for the target 'silicon'"),
+        serving(site.add(trained=False, target="sulfur").config) as running,
+    ):
+        running.reaches(LIVE.times[29])
+    with serving(site.add(trained=False).config) as running:
         site.send_rows(LIVE[30:31])
-        status = running.until(lambda health: health.status.lab_results == 1).status
-    assert (status.last_lab, status.model, len(site.published())) == (0.03, None, 31)
+        status = running.until(lambda health: health.status.time == LIVE.times[30]).status
+    assert (status.lab_results, status.model, len(site.published())) == (52, 1, 31)
 
 
 def test_a_sensor_that_is_still_collecting_takes_a_history_that_is_added(site):
@@ -240,8 +243,12 @@ def test_a_sensor_that_is_still_collecting_takes_a_history_that_is_added(site):
         running.reaches(LIVE.times[4])
     history = str(write_history(site.folder / "history.csv"))
     with serving(site.add(trained=False, history=history).config) as running:
-        running.reaches(LIVE.times[4])
-    assert_same(site.published()[5:], expected(LIVE[:5]))
+        site.send_rows(LIVE[5:10])
+        running.reaches(LIVE.times[9])
+    published = site.published()
+    assert len(published) == 10
+    found = [message["estimate"] for message in published[5:]]
+    assert found == pytest.approx(expected(LIVE[:10]).estimate[5:], abs=0.01)
 
 
 def test_a_zone_mistake_stops_only_its_own_sensor(site):

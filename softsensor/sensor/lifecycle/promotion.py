@@ -8,6 +8,7 @@ from softsensor.arrays import Floats
 from softsensor.models.comparison import FEWEST, beats, rms
 from softsensor.models.dynamic.blend import Blend
 from softsensor.sensor.history.ledger import Ledger
+from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.model import Model
 from softsensor.sensor.records import LEARNED, LabEntry, Outcome, errors_of, lab_columns
 
@@ -34,7 +35,7 @@ class Verdict(NamedTuple):
 
 def judge(
     challenger: Model,
-    champion: Model | None,
+    champion: Champion | None,
     took_over: float,
     ledger: Ledger,
     trigger: str,
@@ -51,7 +52,7 @@ def judge(
         return Verdict(Outcome.PROMOTED, "there was no champion")
     ours, theirs = _paired_errors(challenger, champion, took_over, ledger)
     wins = Outcome.WAITING if needs_approval else Outcome.PROMOTED
-    fewer = set(champion.settings.inputs) - set(challenger.settings.inputs)
+    fewer = set(champion.inputs) - set(challenger.settings.inputs)
     if frozen:
         outcome, reason = Outcome.REJECTED, "the sensor is frozen"
     elif trigger == "void":
@@ -79,17 +80,22 @@ def judge(
 
 
 def _paired_errors(
-    challenger: Model, champion: Model, took_over: float, ledger: Ledger
+    challenger: Model, champion: Champion, took_over: float, ledger: Ledger
 ) -> tuple[Floats, Floats]:
     """The challenger's errors in its trial, and the champion's on the same lab results."""
-    # What was published before the champion took over was another model's doing.
-    own, trial = champion.trial, challenger.trial
-    earlier = dict(zip(own.sampled.tolist(), own.estimates.tolist(), strict=True))
+    # What was published before the champion took over was another model's doing. There its own
+    # trial stands in, or a replay of the results that it was not tuned on.
+    own, trial = champion.model.trial, challenger.trial
+    latest = champion.examples.sampled[-len(trial.sampled) :]
+    latest = latest[np.logical_or.accumulate(latest > champion.model.tuned.until)]
+    earlier = dict(zip(latest.tolist(), champion.blend.unseen(len(latest)).tolist(), strict=True))
+    earlier |= dict(zip(own.sampled.tolist(), own.estimates.tolist(), strict=True))
     pairs = []
     for sampled, estimate in zip(trial.sampled, trial.estimates, strict=True):
         entry = ledger.find(sampled)
         if entry and entry.state in LEARNED:
-            rival = entry.estimate if sampled > took_over else earlier.get(sampled)
+            published = sampled > took_over and entry.estimate is not None
+            rival = entry.estimate if published else earlier.get(sampled)
             if rival is not None:
                 pairs.append((estimate, rival, entry.value))
     table = np.array(pairs, float).reshape(-1, 3)

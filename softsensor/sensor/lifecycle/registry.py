@@ -115,7 +115,7 @@ class ModelRegistry:
         self, trained: Retrained, trigger: str, needs_approval: bool, outgrown: bool
     ) -> Decision:
         """Give a new model its version, judge it, and swap it in if it wins."""
-        state, champion = self.state, self.champion.model if self.champion else None
+        state, champion = self.state, self.champion
         assert trained.model is not None
         state.latest += 1
         model = self._keep(replace(trained.model.without_examples(), version=state.latest))
