@@ -41,7 +41,9 @@ def train_and_test(data: PlantData, workers: Workers, progress: Progress | None 
     cut = _first_held_out(engine, rows)
     trial = with_history(settings, rows[:cut], data.labs, data.timed)
     train_first(trial, workers, stage(progress, 0, 0.45))
-    estimates = predict_only(champion_of(trial), trial.snapshot()).score(rows[cut:]).estimates
+    estimates = (
+        predict_only(champion_of(trial), trial.snapshot(), follows=True).score(rows[cut:]).estimates
+    )
     train_first(engine, workers, stage(progress, 0.45, 1))
     return Holdout(engine, estimates, float(rows.times[cut - 1]))
 

@@ -241,10 +241,7 @@ class SoftSensor:
             raise needs_times(table, "and this model needs one, as it looks back in time")
         gap, own = data.rows.times[0] - (engine.time or np.inf), self._conventions
         follows = own.dated and own.zoned == data.zoned and 0 < gap <= GAP * (engine.period or 0)
-        now = engine.snapshot()
-        scorer = predict_only(
-            champion_of(engine), now if follows else None, now.state.inputs.rescalings
-        )
+        scorer = predict_only(champion_of(engine), engine.snapshot(), bool(follows))
         with self._work("Estimating", None, progress) as (workers, report):
             events, _ = replay(scorer, data.rows, lambda r: retrain(r, workers()), report)
         return self._frame(events.estimates, data, table)

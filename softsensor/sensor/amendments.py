@@ -14,26 +14,22 @@ from softsensor.sensor.history.outliers import OutlierTest
 from softsensor.sensor.history.rows import RowHistory, cleaned_rows
 from softsensor.sensor.inputs.layout import overlaid, positions
 from softsensor.sensor.inputs.profile import learn_profile
-from softsensor.sensor.inputs.rescaling import Rescaling, converted, find_rescaling
 from softsensor.sensor.inputs.validation import screen, start_inputs
 from softsensor.sensor.monitoring.restart import RestartTracker
-from softsensor.sensor.records import BAD, Fault, lab_columns, usable_at
+from softsensor.sensor.records import BAD, Fault, LabState, lab_columns, usable_at
 from softsensor.sensor.state import Snapshot
-
-MOVED_FOR = 8
-"""Lab results for which a tag must have been out of range, before its new level is accepted."""
 
 
 def history_of(snapshot: Snapshot) -> RowHistory:
     return RowHistory(snapshot.state.settings, snapshot.state.history, snapshot.raw, snapshot.rows)
 
 
-def rejoined(snapshot: Snapshot, since: float) -> Snapshot:
-    """With the lab results since a time judged again by the rows and the excluded periods."""
+def rejoined(snapshot: Snapshot, since: float, until: float = inf) -> Snapshot:
+    """With the lab results of a period judged again by the rows and the excluded periods."""
     ledger, possible = Ledger(snapshot.labs), snapshot.state.settings.range or (-inf, inf)
     values = lab_columns(ledger.accepted(-inf))[2]
     test = OutlierTest.of(inf, values, possible) if len(values) > 1 else OutlierTest()
-    ledger.rejoin(history_of(snapshot), test, since)
+    ledger.rejoin(history_of(snapshot), test, since, until)
     return replace(snapshot, labs=tuple(ledger.entries))
 
 
@@ -91,10 +87,10 @@ def rewound(snapshot: Snapshot, time: float) -> Snapshot:
     rows = snapshot.rows[: snapshot.rows.times.searchsorted(time, side="right")]
     raw = snapshot.raw[: snapshot.raw.times.searchsorted(time, side="right")]
     false = set(snapshot.raw.times[len(raw) :].tolist())
-    labs = [replace(entry, used_from=min(entry.used_from, now)) for entry in snapshot.labs]
+    labs = [replace(e, used_from=now) if e.used_from > now else e for e in snapshot.labs]
     waiting = [*state.waiting_labs]
-    while labs and labs[-1].sampled > time:
-        waiting.append(labs.pop().result)
+    waiting += [e.result for e in labs if e.sampled > time and e.state is not LabState.WITHDRAWN]
+    labs = [e for e in labs if e.sampled <= time or e.state is LabState.WITHDRAWN]
     # A result that does not say when it was reported was given the time of a row.
     waiting = [replace(lab, known=time) if lab.known in false else lab for lab in waiting]
     state.inputs.rescalings = [one for one in state.inputs.rescalings if one.since <= time]
@@ -121,56 +117,6 @@ def rewound(snapshot: Snapshot, time: float) -> Snapshot:
         window_start=min(state.window_start, time),
     )
     return replace(snapshot, state=state, rows=rows, raw=raw, labs=tuple(labs))
-
-
-def rescaled(snapshot: Snapshot) -> Snapshot | None:
-    """With the tags converted that have been out of range while the lab went on reporting.
-
-    None if there are none. A tag that stands still may be dead, and one that is only unfamiliar
-    may be right, so those are converted only together with others.
-    """
-    state, rows, raw, profile = snapshot.state, snapshot.rows, snapshot.raw, snapshot.profile
-    settings, rescalings = state.settings, state.inputs.rescalings
-    if profile is None or len(snapshot.labs) < MOVED_FOR:
-        return None
-    lately = rows.times >= snapshot.labs[-MOVED_FOR].sampled
-    out_of_range = (rows.faults[lately] == Fault.RANGE).sum(axis=0) > lately.sum() / 2
-    if not out_of_range.any():
-        return None
-    known, novelty = converted(raw, rescalings, settings.inputs), profile.novelty
-    found, alive = [], False
-    for column in np.flatnonzero(novelty.known).tolist():
-        tag, values = settings.inputs[column], known.values[:, column]
-        # It moved after the last three readings in a row that were familiar.
-        read = np.flatnonzero(np.isfinite(values))
-        familiar = (values[read] >= novelty.low[column]) & (values[read] <= novelty.high[column])
-        stayed = np.flatnonzero(np.convolve(familiar, np.ones(3), "full")[: len(read)] == 3)
-        read = read[stayed[-1] + 1 :] if len(stayed) else read
-        if not len(read) or (tag in settings.tags and settings.tags[tag].range):
-            continue
-        if len(stayed) and raw.times[read[0]] > snapshot.labs[1 - MOVED_FOR].sampled:
-            continue
-        since, readings = float(raw.times[read[0]]), raw.values[read, column]
-        before = float(rows.values[max(int(rows.times.searchsorted(since)) - 1, 0), column])
-        earlier = [Rescaling(tag, -inf), *(one for one in rescalings if one.tag == tag)]
-        lively = np.isfinite(profile.limits.flat[column])
-        moving = np.count_nonzero(np.diff(readings[len(readings) // 2 :])) >= 1 + 2 * lively
-        new = Rescaling(tag, since)
-        if (moving or not lively) and (
-            one := find_rescaling(readings, before, column, profile, new, earlier)
-        ):
-            found.append(one)
-            alive |= bool(moving and out_of_range[column])
-    if not alive:
-        return None
-    state, since = state.copy(), min(one.since for one in found)
-    state.inputs.rescalings = sorted([*rescalings, *found], key=lambda one: one.since)
-    inputs = start_inputs(settings, state.inputs)
-    screen(raw, profile, inputs, settings)
-    state.monitor.restart.begin(since)
-    state.schedule.note_change(since, MOVED_FOR)
-    snapshot = replace(snapshot, state=replace(state, inputs=inputs))
-    return cleaned_again(snapshot, raw.times >= since)
 
 
 def with_past(snapshot: Snapshot, tags: Sequence[str], past: Rows) -> Snapshot:

@@ -10,47 +10,39 @@ import numpy as np
 from softsensor.arrays import Rows, typical_gap
 from softsensor.errors import SoftSensorError
 from softsensor.models.dynamic.blend import Blend
-from softsensor.sensor.amendments import filled_in, rescaled, rewound, with_live_past
+from softsensor.sensor.amendments import filled_in, rewound, with_live_past
 from softsensor.sensor.events import Events
-from softsensor.sensor.history.ledger import LabChange, Ledger, additions
-from softsensor.sensor.history.provisional import began
+from softsensor.sensor.history.ledger import LabChange, Ledger
 from softsensor.sensor.history.rows import BLOCK, RowHistory, cleaned_rows
 from softsensor.sensor.history.window import TrainingWindow
 from softsensor.sensor.inputs.faults import PERSISTENCE
 from softsensor.sensor.inputs.layout import positions
-from softsensor.sensor.inputs.validation import Influence, InputValidator
+from softsensor.sensor.inputs.validation import InputValidator
+from softsensor.sensor.learning import Learning
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.model import Model
-from softsensor.sensor.lifecycle.promotion import TIED, Verdict
+from softsensor.sensor.lifecycle.promotion import Verdict
 from softsensor.sensor.lifecycle.registry import ModelRegistry
 from softsensor.sensor.lifecycle.training import Retrained
-from softsensor.sensor.lifecycle.witness import Witness
-from softsensor.sensor.monitoring.intervals import half_width
 from softsensor.sensor.monitoring.monitor import Monitor
 from softsensor.sensor.records import (
     LEARNABLE,
     LEARNED,
-    Decision,
     Estimates,
     Fault,
     LabEntry,
     LabResult,
     LabState,
     Outcome,
-    Reason,
     Status,
-    lab_columns,
 )
 from softsensor.sensor.requests import request_for
+from softsensor.sensor.revamp import rescaled
 from softsensor.sensor.settings import MIN_LAB_RESULTS, Capacity
 from softsensor.sensor.state import SensorState, Snapshot
 from softsensor.sensor.status import status_of
 
 _USUAL = Capacity()
-_ANSWERED = 2.0
-"""After a change, retraining stays frequent while intervals are over this many times as wide."""
-_JUDGED_ROWS, _OUTGROWN = 1000, 0.05
-"""Of so many latest rows, the champion's checks may flag this share more than a challenger's."""
 
 
 class Engine:
@@ -82,16 +74,19 @@ class Engine:
         )
         self._schedule = state.schedule
         self._monitor = Monitor(self.settings, state.monitor)
-        self._witness = Witness(self._registry, ledger, window, rows)
-        self._influence: Influence | None = None
-        self._review(again=state.monitor.review is None)
+        self._learning = Learning(
+            state, self._inputs, rows, ledger, window, self._registry, self._monitor
+        )
+        self._learning.review(again=state.monitor.review is None)
 
     def _amend(self, snapshot: Snapshot) -> Events:
         """Go on from an amended past."""
         before = set(map(id, self._ledger.entries))
-        snapshot.state.monitor.review = None
-        self._open(snapshot)
         changed = [entry for entry in snapshot.labs if id(entry) not in before]
+        snapshot.state.monitor.review, champion = None, self.champion
+        stands = champion and len(snapshot.examples or ()) == len(champion.examples)
+        same = stands and not changed and len(snapshot.labs) == len(before)
+        self._open(snapshot, champion.blend if champion and same else None)
         self._schedule.count(len(changed))
         return Events(labs=changed)
 
@@ -211,7 +206,7 @@ class Engine:
     def _score(self, rows: Rows) -> Estimates:
         """A run of rows in which no lab result arrives."""
         registry, times, last_row = self._registry, rows.times, self.time
-        screened = self._inputs.screen(rows, self._influence)
+        screened = self._inputs.screen(rows, self._learning.influence)
         self._rows.append(rows, screened)
         raw = np.full(len(rows), np.nan)
         if self.champion and (usable := ~(screened.down | screened.lost)).any():
@@ -222,12 +217,12 @@ class Engine:
             raw,
             registry.ramp(times),
             screened,
-            self._influence,
+            self._learning.influence,
             last_row,
             period,
             state.champion,
             state.frozen,
-            "lab" in (self._schedule.asked, self._schedule.running),
+            state.disowned,
         )
         if self._rows.record(np.array([estimates.estimate, estimates.lower, estimates.upper]).T):
             if self._inputs.profile is None:
@@ -244,7 +239,10 @@ class Engine:
         self._rows.measure_period()
         profile = self._inputs.learn(raw, self._rows.period, self.timed)
         blocks = (raw[at : at + BLOCK] for at in range(0, len(raw), BLOCK))
-        cleaned = [cleaned_rows(block.times, self._inputs.screen(block)) for block in blocks]
+        cleaned = [
+            cleaned_rows(block.times, self._inputs.screen(block, self._learning.influence))
+            for block in blocks
+        ]
         self._rows.replace_latest(cleaned, profile.typical)
 
     def _tidy(self) -> None:
@@ -269,98 +267,20 @@ class Engine:
 
     def overrule_lab(self, sampled: float, state: LabState) -> Events:
         """Accept or withdraw a lab result, on the user's word."""
-        return self._learn(self._ledger.overrule(sampled, state, self._rows))
+        return self._learning.learn(self._ledger.overrule(sampled, state, self._rows))
 
     def _take_labs(self, time: float) -> Events:
         if self._ledger.next_time > time:
             return Events()
-        events, faults = (
-            self._learn(self._enter_labs(time)),
-            self._rows.cleaned.faults[-PERSISTENCE:],
-        )
-        learns = self.champion and not self.champion.is_fixed
-        if learns and (faults == Fault.RANGE).any() and (moved := rescaled(self.snapshot())):
+        events, champion = self._learning.learn(self._enter_labs(time)), self.champion
+        faults = self._rows.cleaned.faults[-PERSISTENCE:]
+        may_have_moved = champion and not champion.is_fixed and (faults == Fault.RANGE).any()
+        if champion and may_have_moved and (moved := rescaled(self.snapshot(), champion)):
             events += self._amend(moved)
         return events
 
     def _enter_labs(self, time: float) -> list[LabChange]:
         return self._ledger.enter_known(time, self._rows, self._monitor.review.outliers, self.timed)
-
-    def _learn(self, changes: Sequence[LabChange]) -> Events:
-        """Bring the champion and its record up to date with changes in the ledger."""
-        width = self._monitor.review.performance.half_width
-        states = self._witness.settle(width) if changes else None
-        if states is not None:
-            changes = [*changes, *self._ledger.close_run(states, self._rows.now)]
-        events, news = Events(labs=[change.entry for change in changes]), additions(changes)
-        latest = self._monitor.state.latest
-        if news == [] and latest.running is False:
-            return events  # an analyser may go on reporting all through a stop
-        unfamiliar = any(reason.startswith(Reason.UNFAMILIAR) for reason in latest.reasons)
-        self._schedule.count(1 if news is None else len(news), unfamiliar)
-        self._monitor.note_labs(news or ())
-        if self.champion:
-            self._teach(self.champion, news)
-            events += self._disown([change.revises for change in changes if change.revises])
-            if rollback := self._registry.watch():
-                events += self._decided(rollback)
-        self._review()
-        if states is not None:
-            since = min((change.entry.sampled for change in changes), default=inf)
-            events += self._clear_suspects(max(since, self._window.start))
-        return events
-
-    def _disown(self, revised: list[LabEntry]) -> Events:
-        """Undo all that followed from any far results among those that no longer stand."""
-        registry, events = self._registry, Events()
-        revised = [entry for entry in revised if entry.sampled >= self._window.start]
-        if not (far := revised and self._witness.far(revised)):
-            return events
-        sampled, known, _ = lab_columns(far)
-        self._schedule.disown(sampled.min())
-        if decision := registry.disown(sampled, self._needs_approval):
-            events += self._decided(decision)
-        assert self.champion is not None
-        self._monitor.disown(known.min(), self._ledger, self.champion, self.time)
-        if decision or self.champion.model.was_trained_at(sampled):
-            self._schedule.ask("request" if decision else "lab")
-        return events
-
-    def _teach(self, champion: Champion, news: list[LabEntry] | None) -> None:
-        """Hand the champion new results. None means that earlier ones have changed."""
-        window, features = self._window, champion.features
-        if news is not None and not champion.is_fixed:
-            news = [
-                entry for entry in news if entry.sampled >= max(window.start, champion.model.since)
-            ]
-            if not window.overflows(np.append(champion.examples.sampled, lab_columns(news)[0])):
-                if news:
-                    champion.learn(window.examples(features, news))
-                return
-        window.move()  # for a fixed model too, so that old rows and results can be forgotten
-        if champion.is_fixed and news is None:
-            champion.relearn(window.standing(champion.model.examples))
-        elif not champion.is_fixed and (entries := window.entries(champion.model.since)):
-            champion.relearn(window.examples(features, entries, champion.examples))
-
-    def _review(self, again: bool = True) -> None:
-        """Judge the champion by the ledger, and tell the other parts what follows for them."""
-        if self.champion is None:
-            return
-        if again:
-            self._monitor.reassess(self._ledger, self.champion, self._registry.took_over)
-        performance = self._monitor.review.performance
-        self._influence = Influence.of(
-            self.champion.model.tuned.effects,
-            self.champion.inputs,
-            self.settings.inputs,
-            performance.lab_interval,
-        )
-        # A run of far results dates a change more exactly than the errors' drift does.
-        change = began(run) if (run := self._ledger.run()) else performance.changed_at
-        new = change != self._schedule.changed_at if run else self._schedule.since_change is None
-        if again and change is not None and new:
-            self._schedule.note_change(change, 1 + len(self._ledger.latest(1000, after=change)))
 
     # Retraining
 
@@ -370,7 +290,10 @@ class Engine:
             return None
         learned, every = len(champion.examples) if champion else 0, self.settings.retrain.every
         ready = self._schedule.awaits_inputs and self._knows_wanted_inputs()
-        return self._schedule.trigger(self.time, every, learned, ready)
+        registry, owed = self._registry.state, "settings" if ready else None
+        if registry.disowned and not registry.waiting and self._window.has_enough:
+            owed = owed or "lab"
+        return self._schedule.trigger(self.time, every, learned, owed)
 
     def _knows_wanted_inputs(self) -> bool:
         """Whether each input that the champion lacks is arriving, and has enough of a past."""
@@ -382,10 +305,6 @@ class Engine:
         at = rows.times.searchsorted(self.champion.examples.sampled, side="right") - 1
         known = (rows.faults[np.ix_(at, columns)] != Fault.MISSING).sum(axis=0)
         return bool((known >= min(MIN_LAB_RESULTS, len(at))).all())
-
-    @property
-    def _needs_approval(self) -> bool:
-        return self.settings.retrain.approval == "manual"
 
     def request_retraining(self) -> Events:
         """If one is due, its request is among the events, or else the decision that settles it."""
@@ -399,10 +318,12 @@ class Engine:
             window.move()
             changes = self._ledger.suspect_outliers(window.start)
         elif trigger == "settings" and (model := self._registry.last_served(settings)):
-            outcome = Outcome.WAITING if self._needs_approval else Outcome.PROMOTED
+            outcome = Outcome.WAITING if self._learning.needs_approval else Outcome.PROMOTED
             verdict = Verdict(outcome, "it was the champion when the settings were last like this")
             if model.version != champion.model.version:
-                return self._decided(self._registry.carry_out(verdict, schedule.finish(), model))
+                return self._learning.decided(
+                    self._registry.carry_out(verdict, schedule.finish(), model)
+                )
         elif not window.has_enough or not (schedule.fresh or trigger in ("settings", "lab")):
             reason = "too few lab results" if schedule.fresh else "no lab result is new"
             skipped = self._registry.decide(Verdict(Outcome.SKIPPED, reason), schedule.finish())
@@ -411,7 +332,7 @@ class Engine:
             self._learn_inputs()
         self._rows.measure_period()
         if window.move() and champion:
-            self._teach(champion, None)
+            self._learning.teach(champion, None)
         if champion and (amended := with_live_past(self.snapshot(), inputs)):
             self._open(amended, champion.blend)
         entries = self._window.entries()
@@ -421,55 +342,7 @@ class Engine:
 
     def deliver(self, trained: Retrained) -> Events:
         """Judge a challenger, and swap it in if it wins. A failure is tried again later."""
-        schedule, registry, champion = self._schedule, self._registry, self.champion
-        if (model := trained.model) is None:
-            trigger = schedule.give_up(self.time or 0.0, self._rows.state.period or 1.0)
-            failed = Verdict(Outcome.FAILED, trained.error or "no model came back")
-            return Events(decisions=[registry.decide(failed, trigger)])
-        outgrown = False
-        if champion:
-            latest = self._rows.raw[-_JUDGED_ROWS:].after(model.trial.sampled.min())
-            old, new = (
-                self._inputs.doubts(each.profile, each.settings.inputs, latest)
-                for each in (champion.model, model)
-            )
-            outgrown = old > new + _OUTGROWN
-        schedule.awaits_inputs |= registry.state.frozen and schedule.running == "settings"
-        decision = registry.challenge(trained, schedule.finish(), self._needs_approval, outgrown)
-        events = self._decided(decision)
-        if champion is None:
-            events += self._clear_suspects(self._window.start)
-        return events
-
-    def _clear_suspects(self, since: float) -> Events:
-        return self._learn(self._ledger.clear_suspects(since, self._explains, self._rows.now))
-
-    def _explains(self, sampled: float, value: float) -> bool:
-        """Whether the champion finds that the inputs account for a suspect result."""
-        assert self.champion is not None
-        (estimate,) = self.champion.estimate(np.array([sampled]), self._rows.cleaned)
-        low, high = self.settings.range or (-inf, inf)
-        return (
-            low <= value <= high and abs(estimate - value) <= self._monitor.review.outliers.surprise
-        )
-
-    def _decided(self, decision: Decision) -> Events:
-        """Bring the other parts into line with a new champion, however it came to be that."""
-        registry, promoted = self._registry, decision.outcome is Outcome.PROMOTED
-        if promoted or decision.outcome is Outcome.ROLLED_BACK:
-            model = registry.models[decision.champion]
-            old = registry.models.get(registry.state.previous if promoted else decision.model or 0)
-            self._inputs.adopt(model.profile, model.settings.inputs)
-            answers = promoted and decision.reason != TIED
-            changed = self._schedule.since_change is not None or decision.trigger == "lab"
-            if (answers and changed) or old is None or old.settings.recipe != model.settings.recipe:
-                # The errors so far were made by a model of another plant, or by none.
-                self._monitor.recalibrate(model.trial.errors, self.time)
-            usual = self._monitor.review.performance.narrow_width
-            if answers and not half_width(model.trial.errors) > _ANSWERED * usual:
-                self._schedule.change_answered()
-        self._review()
-        return Events(decisions=[decision])
+        return self._learning.deliver(trained)
 
     # Commands
 
@@ -485,18 +358,18 @@ class Engine:
         model = self._registry.candidate(version)
         self._window.move()
         verdict = Verdict(Outcome.PROMOTED, "promoted by hand")
-        return self._decided(self._registry.carry_out(verdict, "user", model))
+        return self._learning.decided(self._registry.carry_out(verdict, "user", model))
 
     def rollback(self) -> Events:
         self._registry.check_previous()
         self._window.move()
         verdict = Verdict(Outcome.ROLLED_BACK, "rolled back by hand")
-        return self._decided(self._registry.roll_back(verdict, "user"))
+        return self._learning.decided(self._registry.roll_back(verdict, "user"))
 
     def freeze(self, on: bool) -> None:
         """Stop, or resume, both promotions and learning from lab results."""
         self._registry.freeze(on)
-        self._review()
+        self._learning.review()
 
     def switch_tag(self, tag: str, on: bool) -> None:
         """Take an input out of use, so that it is filled from the others, or put it back."""

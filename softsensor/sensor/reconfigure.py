@@ -9,6 +9,7 @@ from softsensor.arrays import Rows, typical_gap
 from softsensor.errors import SoftSensorError
 from softsensor.sensor.amendments import cleaned_again, history_of, rejoined
 from softsensor.sensor.history.ledger import Ledger
+from softsensor.sensor.history.rows import BLOCK
 from softsensor.sensor.history.window import TrainingWindow
 from softsensor.sensor.inputs.layout import blank_profile, overlaid, rearranged, with_profile
 from softsensor.sensor.inputs.validation import start_inputs
@@ -36,6 +37,8 @@ def reconfigure(stored: Snapshot, settings: SensorSettings) -> Snapshot:
         for tag in settings.inputs or state.found_inputs or state.wanted
         if tag != settings.target
     ]
+    if unknown := settings.tags.keys() - set(given):
+        raise SoftSensorError(f"`tags` names {min(unknown)!r}, which is not an input")
     settings = settings.model_copy(update={"inputs": _recorded(stored, given, settings)})
     wanted = tuple(tag for tag in settings.inputs if tag in given)
     snapshot = replace(stored, state=replace(state, settings=settings, wanted=wanted))
@@ -98,15 +101,20 @@ def _checks(settings: SensorSettings) -> tuple[object, ...]:
 
 
 def _with_other_checks(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
-    """The first change applies to new rows. Later ones may correct it, so they reach back to it."""
-    state, before = snapshot.state, snapshot.rows
+    """New checks apply to new rows. Where they correct the last change, they reach back to it.
+
+    They do so if it was lately, or if it left out most rows. Otherwise they could be the mistake.
+    """
+    state, before, since = snapshot.state, snapshot.rows, snapshot.state.checks_changed
     if _checks(state.settings) == _checks(old):
         return snapshot
-    if state.checks_changed is None:
-        return replace(snapshot, state=replace(state, checks_changed=float(before.times[-1])))
-    snapshot = cleaned_again(
-        snapshot, snapshot.raw.times > state.checks_changed, only_if_other=True
-    )
+    between = before[before.times > (inf if since is None else since)]
+    if since is None or between.merged.sum() > BLOCK // 2:
+        now = float(before.times[-1])
+        snapshot = replace(snapshot, state=replace(state, checks_changed=now))
+        left_out = ~between.usable | (between.faults == Fault.RANGE).any(axis=1)
+        since = since if since is not None and 2 * left_out.sum() > len(between) else now
+    snapshot = cleaned_again(snapshot, snapshot.raw.times > since, only_if_other=True)
     # A result that was doubted for a reading that was wrongly left out is judged again too.
     after = snapshot.rows[snapshot.rows.times.searchsorted(before.times)]
     mended = before.times[((before.faults == Fault.RANGE) & (after.faults == 0)).any(axis=1)]
@@ -119,7 +127,8 @@ def _with_other_checks(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
         else entry
         for entry in snapshot.labs
     )
-    return rejoined(replace(snapshot, labs=labs), float(before.times[0]))
+    again = [new.sampled for new, was in zip(labs, snapshot.labs, strict=True) if new is not was]
+    return rejoined(replace(snapshot, labs=labs), min(again, default=inf), max(again, default=inf))
 
 
 def _with_other_window(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
@@ -127,7 +136,8 @@ def _with_other_window(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
     if settings.excluded != old.excluded:
         before = sum(entry.state in LEARNED for entry in snapshot.labs)
         # Results from before the window are judged too, since it may now reach further back.
-        snapshot = rejoined(snapshot, float(snapshot.rows.times[0]))
+        for start, end in {*settings.excluded} ^ {*old.excluded}:
+            snapshot = rejoined(snapshot, max(start, float(snapshot.rows.times[0])), end)
         left = sum(entry.state in LEARNED for entry in snapshot.labs)
         if snapshot.models and left < min(before, MIN_LAB_RESULTS):
             raise SoftSensorError(
@@ -154,7 +164,7 @@ def _ask_for_a_challenger(snapshot: Snapshot) -> None:
     schedule.awaits_inputs = champion is not None and champion.settings.recipe != recipe
     alike = [version for version, model in models.items() if model.settings.recipe == recipe]
     if not schedule.awaits_inputs:
-        registry.waiting *= registry.waiting in alike
+        registry.waiting = registry.waiting if registry.waiting in alike else 0
     elif max(alike, default=0) > registry.champion and not set(alike) & set(registry.served):
         # Such a model was rolled back or never approved, so only the user brings it in.
         schedule.awaits_inputs, registry.waiting = False, max(alike)

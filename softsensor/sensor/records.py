@@ -199,7 +199,7 @@ class Decision:
 
     time: float  # the sensor's clock
     outcome: Outcome
-    trigger: str  # first, schedule, drift, inputs, request, settings, lab, user or watch
+    trigger: str  # first, schedule, drift, inputs, request, settings, lab, void, user or watch
     reason: str
     champion: int  # the version in service afterwards
     model: int | None = None  # the version that was judged

@@ -21,6 +21,8 @@ from softsensor.durations import parse_duration
 MAX_TAGS = 500
 MIN_LAB_RESULTS = 30
 """A model is trained only on this many or more."""
+ENOUGH_SINCE_CHANGE = 24
+"""After a change in the plant, a model may be trained on only so many."""
 DEFAULT_WINDOW = 2000
 
 

@@ -11,13 +11,12 @@ from softsensor.search.workers import Progress, Workers
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.history.buffer import join_rows
 from softsensor.sensor.inputs.layout import rearranged
-from softsensor.sensor.inputs.rescaling import Rescaling
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.registry import RegistryState
 from softsensor.sensor.lifecycle.training import retrain
 from softsensor.sensor.monitoring.intervals import Calibration
 from softsensor.sensor.monitoring.monitor import MonitorState
-from softsensor.sensor.records import BAD, SILENT, Decision, LabResult, LabState
+from softsensor.sensor.records import BAD, SILENT, Decision, LabResult, LabState, Reason
 from softsensor.sensor.settings import MIN_LAB_RESULTS, SensorSettings
 from softsensor.sensor.state import Snapshot
 
@@ -70,23 +69,30 @@ def train_first(engine: Engine, workers: Workers, progress: Progress | None = No
     return engine.deliver(trained).decisions[0]
 
 
-def predict_only(
-    champion: Champion, past: Snapshot | None = None, rescalings: Sequence[Rescaling] = ()
-) -> Engine:
+def predict_only(champion: Champion, own: Snapshot | None = None, follows: bool = False) -> Engine:
     """A sensor that scores with a champion as it is, and has no lab results of its own.
 
-    It takes rows of any time, unless it is to go on from the rows of `past`.
+    It keeps the doubts of the champion's `own` sensor. It takes rows of any time, unless it
+    `follows` on from that sensor's.
     """
     model = champion.model
-    snapshot = past or replace(Snapshot.blank(model.settings, model.timed), profile=model.profile)
+    blank = replace(Snapshot.blank(model.settings, model.timed), profile=model.profile)
+    snapshot, live = own if own and follows else blank, (own or blank).state
+    registry = RegistryState(champion=model.version, latest=model.version, frozen=True)
     state = replace(
         snapshot.state,
         history=replace(snapshot.state.history, period=model.period),
-        inputs=replace(snapshot.state.inputs, rescalings=list(rescalings)),
+        inputs=replace(snapshot.state.inputs, rescalings=live.inputs.rescalings),
         waiting_labs=(),
-        registry=RegistryState(champion=model.version, latest=model.version, frozen=True),
+        registry=replace(registry, disowned=live.registry.disowned),
         monitor=MonitorState(Calibration(model.trial.errors)),
     )
-    return Engine(
-        replace(snapshot, state=state, labs=(), models=(model,), examples=None), champion.blend
-    )
+    snapshot = replace(snapshot, state=state, labs=(), models=(model,), examples=None)
+    snapshot = Engine(snapshot, champion.blend).snapshot()
+    if (theirs := live.monitor.review) and (review := snapshot.state.monitor.review):
+        doubts = set(theirs.performance.reasons) - {Reason.LAB_SUSPECT, Reason.LOSING}
+        if theirs.performance.half_width > theirs.widest:
+            doubts.add(Reason.WIDE_INTERVAL)
+        performance = replace(review.performance, reasons=tuple(sorted(doubts)))
+        snapshot.state.monitor.review = replace(review, performance=performance)
+    return Engine(snapshot, champion.blend)

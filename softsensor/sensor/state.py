@@ -34,7 +34,7 @@ class SensorState:
     registry: RegistryState = field(default_factory=RegistryState)
     schedule: Schedule = field(default_factory=Schedule)
     monitor: MonitorState = field(default_factory=MonitorState)
-    checks_changed: float | None = None  # when a `running` or `range` setting first did
+    checks_changed: float | None = None  # when a `running` or `range` setting did, if one has
     found_inputs: tuple[str, ...] = ()  # these two were found while their settings were left out,
     found_period: float | None = None  # and apply again whenever they are
 

@@ -77,6 +77,7 @@ def test_changing_back_gives_what_was_there_before(fed, furnace, mistake):
 @pytest.mark.parametrize(
     ("mistake", "said"),
     [
+        ({"inputs": (), "tags": {"tpyo": {"dead_time": "5min"}}}, "'tpyo', which is not an input"),
         ({"target": "sulfur"}, "are for the target 'silicon'"),
         ({"exclude": [{"start": "2020-01-01", "end": "2030-01-01"}]}, "leaves 0 lab results"),
     ],
@@ -188,6 +189,24 @@ def test_a_stop_is_unlearned_when_a_mistyped_running_tag_is_put_right(fed, furna
         e for e in changed(sensor, running=running).lab_entries if e.sampled >= rows.times[100]
     ]
     assert {entry.state for entry in stopped} == {LabState.UNUSABLE}
+
+
+def test_a_typo_long_after_another_change_does_not_reach_back(fed, furnace):
+    sensor = fed(range=(0, 10))
+    sensor.score(furnace[0][:2500])
+    wrong = changed(sensor, running={"tag": "coal_rate", "above": 1e6})
+    assert wrong.lab_entries == sensor.lab_entries
+
+
+def test_tags_that_are_no_longer_wanted_do_not_keep_a_sensor_collecting(furnace):
+    rows, labs = furnace
+    sensor = blank(furnace_settings(inputs=ALL[:5]))
+    sensor.add_labs([lab for lab in labs if lab.sampled >= rows.times[0]])
+    sensor.score(for_sensor(sensor, rows[:20]))
+    sensor = changed(sensor, inputs=ALL[5:])
+    rows = for_sensor(sensor, rows[20:200], **dict.fromkeys(ALL[:5], np.full(180, np.inf)))
+    sensor.score(rows)
+    assert {entry.state for entry in sensor.lab_entries} == {LabState.ACCEPTED}
 
 
 def test_other_inputs_keep_the_value_of_a_tag_that_has_long_been_silent():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.quality import Rig, run
-from benchmarks.wandering_plant import LAB_DELAY, LAB_EVERY, response, simulate
+from benchmarks.wandering_plant import LAB_DELAY, LAB_EVERY, response, simulate, wander
 from softsensor.arrays import Rows
 from softsensor.sensor.history.provisional import HELD
 from softsensor.sensor.lifecycle.training import Retrained
@@ -134,6 +134,21 @@ def test_a_sentinel_is_never_taken_for_new_units(rig, tag):
     assert not good(estimates[ONSET:]).any()
 
 
+@pytest.mark.parametrize("memory", [0, 0.97])
+def test_a_failed_transmitter_that_keeps_moving_is_not_taken_for_new_units(rig, memory):
+    sensor, plant = rig.start()
+    plant.readings[ONSET:, 0] = (
+        900 + wander(np.random.default_rng(1), 2000 - ONSET, 1, memory)[:, 0]
+    )
+    assert with_reason(run(sensor, plant, 1200), "range:feed") == [*range(ONSET, 1200)]
+
+
+def test_a_step_unlike_any_before_is_not_good_until_the_lab_has_spoken(rig):
+    sensor, plant = rig.start()
+    plant.readings[ONSET + 1 :, 0] -= 4 * np.sign(plant.readings[ONSET, 0] - 50)
+    assert not good(run(sensor, plant, after(1)))[ONSET + 1 :].any()
+
+
 @pytest.mark.parametrize("since", [0, 50])
 def test_a_setpoint_that_came_in_every_row_is_named_when_it_stops(rig, since):
     sensor, plant = rig.start()
@@ -150,7 +165,7 @@ def test_a_tag_whose_readings_come_late_is_stale(rig):
 def test_rows_without_their_past_are_not_good(rig):
     sensor, plant = rig.start()
     rows = plant.rows[:200]
-    with_past = predict_only(sensor.champion, sensor.snapshot()).score(rows).estimates
+    with_past = predict_only(sensor.champion, sensor.snapshot(), follows=True).score(rows).estimates
     without = predict_only(sensor.champion).score(rows).estimates
     assert not with_reason(with_past, "no_past")
     assert with_reason(without, "no_past")[:12] == [*range(12)] and good(without[40:]).mean() > 0.9
@@ -235,9 +250,48 @@ def test_a_challenger_in_training_is_void_once_a_far_result_is_withdrawn(rig):
     assert sensor.due
 
 
-def test_a_run_of_wrong_results_in_the_history_is_not_learned():
+def test_predictions_keep_the_doubts_of_their_sensor(rig):
+    sensor, plant = rig.start()
+    run(sensor, plant, after(4), slipped(plant, 5))
+    estimates = predict_only(sensor.champion, sensor.snapshot()).score(plant.rows[:99]).estimates
+    assert with_reason(estimates, "lab_provisional") == [*range(99)]
+
+
+def test_a_withdrawal_does_not_narrow_the_interval_of_a_frozen_sensor(rig):
+    sensor, plant = rig.start()
+    sensor.freeze(True)
+    plant.target += np.linspace(0, 2, len(plant.times))
+    before = run(sensor, plant, 1000)
+    sensor.overrule_lab(plant.times[900], LabState.WITHDRAWN)
+    later = sensor.score(plant.rows[1000:1010]).estimates
+    assert (later.upper - later.estimate)[0] > 0.8 * (before.upper - before.estimate)[-1]
+
+
+def test_a_champion_tuned_on_a_withdrawn_far_result_is_doubted_until_it_is_replaced():
+    plant = simulate(4, 1400, phi=0.95)
+    plant.target[400] += 0.8
+    sensor, plant = start(Rig.build(plant, 1200, model="kelm"), **MANUAL)
+    sensor.overrule_lab(plant.times[0] - 800 * 60, LabState.WITHDRAWN)
+    estimates, (decision,) = played(sensor, plant, 60)
+    assert (decision.trigger, decision.outcome) == ("lab", Outcome.WAITING)
+    assert with_reason(estimates, "lab_disagrees") == [*range(60)]
+    sensor.promote()
+    assert not with_reason(sensor.score(plant.rows[60:70]).estimates, "lab_disagrees")
+
+
+@pytest.mark.parametrize("changed", ["target", "tag"])
+def test_a_change_of_units_within_the_history_does_no_harm(changed):
+    plant = simulate(4, 2200, related=False, phi=0.95)
+    (plant.target if changed == "target" else plant.readings[:, 0])[:1200] *= 10
+    sensor, plant = Rig.build(plant, 2000, model="kelm").start()
+    estimates = run(sensor, plant, 200)
+    assert good(estimates).mean() > 0.8 and np.abs(estimates.estimate - plant.target).mean() < 0.1
+
+
+@pytest.mark.parametrize("rows", [slice(400, 520), slice(500, 900), slice(1100, None)])
+def test_a_run_of_wrong_results_in_the_history_is_not_learned(rows):
     plant = simulate(4, 1200, phi=0.95)
-    plant.target[400:520] /= 10
+    plant.target[rows] /= 10
     entries = Rig.build(plant, 1180, model="kelm").stored.labs
     assert [e.value < 1 for e in entries] == [e.state is LabState.SUSPECT for e in entries]
 

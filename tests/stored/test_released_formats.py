@@ -26,6 +26,7 @@ from softsensor.service.state.store import Checkpoint
 from tests.states import store_in
 
 KEPT = Path(__file__).parent
+NEW_REASONS = "no_past", "wide_interval"
 MOVED_SINCE_1 = {
     "state.memory.inputs": "state.inputs",
     "state.memory.off": "state.inputs.off",
@@ -118,7 +119,7 @@ def test_a_state_goes_on_as_the_release_went_on(folder, expected, name):
     sensor = Engine(reconfigure(snapshot, snapshot.state.settings))
     found = sensor.score(Rows(*map(np.array, expected["later"].values()))).estimates
     assert_estimates(found, expected[name])
-    known_then = [[word for word in words if word != "no_past"] for words in found.reasons]
+    known_then = [[word for word in words if word not in NEW_REASONS] for words in found.reasons]
     assert known_then == expected[name]["reasons"]
 
 

@@ -47,7 +47,7 @@ def _snapshot_from_1(snapshot: Tree) -> None:
     state["window_start"] = -inf if start is None else start
     state |= {"timed": True, "wanted": settings["inputs"], "checks_changed": None}
     found = None if settings["period"] else history["period"]
-    state |= {"found_inputs": settings["inputs"] * bool(snapshot["rows"]), "found_period": found}
+    state |= {"found_inputs": settings["inputs"] if snapshot["rows"] else [], "found_period": found}
     state["inputs"] = history.pop("inputs") | {"off": history.pop("off"), "rescalings": []}
     gap, since, repeats = np.outer([np.nan, -inf, 0], np.ones(len(settings["inputs"])))
     state["inputs"]["checks"]["pace"] = {"gap": gap, "since": since, "repeats": repeats}
@@ -59,6 +59,7 @@ def _snapshot_from_1(snapshot: Tree) -> None:
         entry["was"] = None
     _rename(state, roster="registry")
     _rename(registry := state["registry"], promised="previous_rmse", watched="checks_done")
+    registry["disowned"] = False
     registry["served"] = [registry[role] for role in ("previous", "champion") if registry[role]]
     state["monitor"] = {
         "calibration": state.pop("track"),

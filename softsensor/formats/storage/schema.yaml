@@ -33,7 +33,7 @@ records:
   HistoryState: period:float? rows_seen:int thinned_to:int
   LabResult: sampled:float known:float value:float? censored:bool side:str
   RegistryState: champion:int previous:int waiting:int latest:int took_over:float? step:float
-    previous_rmse:float? checks_done:int frozen:bool served:int[] outcomes:int{}
+    previous_rmse:float? checks_done:int frozen:bool disowned:bool served:int[] outcomes:int{}
   Schedule: fresh:int in_hand:int last:float? asked:str? running:str? failures:int not_before:float?
     requests:int changed_at:float? since_change:int? unfamiliar:int awaits_inputs:bool
   MonitorState: calibration:Calibration restart:RestartTracker latest:Latest review:Review?

@@ -189,9 +189,9 @@ class Ledger:
             if entry.state is not state
         ]
 
-    def rejoin(self, rows: RowHistory, test: OutlierTest, since: float) -> None:
+    def rejoin(self, rows: RowHistory, test: OutlierTest, since: float, until: float) -> None:
         """Judge again which results have inputs to go with them, since those have changed."""
-        for entry in self.entries[self._place(since) :]:
+        for entry in self.entries[self._place(since) : self._place(nextafter(until, inf))]:
             usable = rows.is_usable(entry.sampled)
             if entry.state in LEARNABLE and not usable:
                 self.put(replace(entry, state=LabState.UNUSABLE, was=entry.state))

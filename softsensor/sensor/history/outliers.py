@@ -7,12 +7,14 @@ import numpy as np
 
 from softsensor.arrays import Bools, Floats
 from softsensor.sensor.records import LabEntry
+from softsensor.sensor.settings import ENOUGH_SINCE_CHANGE
 
 SURPRISE = 3.5
 """In half-widths of the interval: nearly six standard deviations."""
 UNUSUAL, INCREDIBLE = 1.5, 20.0
 """Distances beyond the earlier results, in units of their span."""
-_HABIT = 3
+_HALVES_IN_SPAN = 2.5  # for normal values
+_HABIT = 3  # so many far runs in a history are what the target does
 
 
 @dataclass(frozen=True)
@@ -60,22 +62,25 @@ def _within(entry: LabEntry, bounds: tuple[float, float]) -> bool:
 def outliers(values: Floats) -> Bools:
     """Results in time order that are beyond all belief, or leap far from the rest and back.
 
-    A run of several counts too, unless the target makes a habit of such runs.
+    A run of several counts too, unless the target makes a habit of such runs. One that
+    lasts to the end, and is long enough to train on, is a change.
     """
-    beyond = _beyond(values, 0.05)
+    beyond = _beyond(values, *np.quantile(values, [0.05, 0.95]))
     odd: Bools = beyond > INCREDIBLE
     for start, end in _leaps(beyond, 2):
         odd[start] |= end - start == 1
-    # A run may be too long for the outer quantiles to leave it out.
-    runs = [(start, end) for start, end in _leaps(_beyond(values, 0.2) / 2, 6) if end - start > 1]
+    # Runs may hold too many for quantiles to leave out, so they are held against the densest half.
+    ordered, half = np.sort(values), len(values) // 2
+    low = np.argmin(ordered[half:] - ordered[: len(values) - half])
+    runs = _leaps(_beyond(values, ordered[low], ordered[low + half]) / _HALVES_IN_SPAN, 6)
+    runs = [(start, end) for start, end in runs if end - start > 1]
     for start, end in runs if len(runs) < _HABIT else ():
-        odd[start:end] = True
+        odd[start:end] |= end < len(values) or end - start < ENOUGH_SINCE_CHANGE
     return odd
 
 
-def _beyond(values: Floats, share: float) -> Floats:
-    """How far each lies outside the range that leaves out a share at each end, in its widths."""
-    low, high = np.quantile(values, [share, 1 - share])
+def _beyond(values: Floats, low: float, high: float) -> Floats:
+    """How far each lies outside a range, in its widths."""
     beyond: Floats = np.maximum(low - values, values - high) / ((high - low) or inf)
     return beyond
 

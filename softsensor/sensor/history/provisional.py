@@ -13,7 +13,7 @@ HELD = 40
 """A run that lasts for so many results is a real change."""
 CONTRADICTING = (2, 8)
 """Results in a row that end a run: the first number if it misled the estimates, else the second."""
-_LEAP = 3.0
+_LEAP = 3.0  # a miss this many times any before it is another event
 
 
 def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list[LabState] | None:
@@ -41,7 +41,9 @@ def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list
     if fitting or held[start:].sum() < HELD:
         return None
     # Results within the run that are far from the rest of it are no more credible than others.
-    held[start:] &= ~outliers(errors[start:])
+    level = float(np.median(errors[start:]))
+    apart = np.abs(errors[start:] - level) > max(surprise, abs(level))
+    held[start:] &= ~(outliers(errors[start:]) & apart)
     return [LabState.ACCEPTED if stands else LabState.SUSPECT for stands in held]
 
 

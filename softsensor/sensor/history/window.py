@@ -87,7 +87,7 @@ class TrainingWindow:
 
     def move(self) -> bool:
         """Bring the start up to date. Returns whether it has moved."""
-        before, first_row = self.start, float(self._rows.cleaned.times[0])
+        before, first_row = self.start, float(self._rows.cleaned.times[:1].min(initial=inf))
         sampled = np.array([entry.sampled for entry in self._ledger.latest(self._most + 1)])
         if len(sampled := sampled[sampled >= first_row]):
             start = self._start_of(sampled)

@@ -15,7 +15,7 @@ from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.settings import SensorSettings
 
 _LIKE = 1.6  # two scales within this factor are alike
-_ROOM = 4.0
+_ROOM = 4.0  # the familiar range, over that of the readings of a tag that has begun to move
 _FAMILIAR = 0.9  # the share of the readings that a conversion must bring into the familiar range
 
 

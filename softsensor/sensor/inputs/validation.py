@@ -80,19 +80,25 @@ class Recovery:
     until: Floats  # (inputs,) when its last fault will have left the estimate
 
     def follow(
-        self, times: Floats, faults: Codes, period: float, influence: Influence | None
+        self,
+        times: Floats,
+        faults: Codes,
+        stepped: Bools,
+        period: float,
+        influence: Influence | None,
     ) -> Bools:
         """Whether each input is sound again, but too lately for the estimate to be.
 
         Filled values stay in the model's lags. They also stay in its correction, until new lab
-        results outweigh those that went with them. A gap of a few rows does not count.
+        results outweigh those that went with them. A gap of a few rows does not count. A step
+        unlike any before does, since only the lab can tell whether the plant or the tag made it.
         """
         sound = faults == 0
         sound_at = last_time(times, sound, self.sound)
         self.sound = sound_at[-1].copy()
-        if influence is None or (sound.all() and self.until.max() < times[0]):
+        if influence is None or (sound.all() and not stepped.any() and self.until.max() < times[0]):
             return np.zeros(faults.shape, bool)
-        lasted = times[:, None] - sound_at
+        lasted = np.where(stepped, np.inf, times[:, None] - sound_at)
         counts = (faults >= Fault.FROZEN) | (lasted > PERSISTENCE * period)
         counts &= influence.matters
         ends = times[:, None] + influence.reach + np.minimum(lasted, 2 * influence.lab_interval)
@@ -225,7 +231,7 @@ def screen(
         if limits.timed:
             while_up = faults[part] * up[:, None]
             recovering[part] = state.recovery.follow(
-                chunk.times, while_up, limits.period, influence
+                chunk.times, while_up, checked.steps != 0, limits.period, influence
             )
     if switched_off:
         faults[:, switched_off] = Fault.OFF
@@ -273,8 +279,8 @@ def _lost(faults: Codes, novelty: NoveltyModel | None, influence: Influence | No
         return np.zeros(len(faults), bool)
     gone = (faults != Fault.NONE) & (faults != Fault.SPIKE)
     counted = influence.used if influence else np.ones(faults.shape[1], bool)
-    if novelty and novelty.known.any():
-        counted = novelty.known
+    if novelty and (novelty.known & counted).any():
+        counted = novelty.known & counted
     shares = counted / counted.sum()
     if influence and (total := influence.importance[counted].sum()) > 0:
         shares = (shares + counted * influence.importance / total) / 2

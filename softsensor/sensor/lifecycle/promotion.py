@@ -10,6 +10,7 @@ from softsensor.models.dynamic.blend import Blend
 from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.model import Model
+from softsensor.sensor.lifecycle.schedule import VOID
 from softsensor.sensor.records import LEARNED, LabEntry, Outcome, errors_of, lab_columns
 
 WATCH_AT = (5, 10, 20, 40)
@@ -55,7 +56,7 @@ def judge(
     fewer = set(champion.inputs) - set(challenger.settings.inputs)
     if frozen:
         outcome, reason = Outcome.REJECTED, "the sensor is frozen"
-    elif trigger == "void":
+    elif trigger == VOID:
         outcome, reason = Outcome.REJECTED, DISOWNED
     elif trigger == "settings" and fewer and beats(theirs, ours, margin=0.2, standard_errors=1):
         outcome, reason = (

@@ -47,6 +47,7 @@ class RegistryState:
     previous_rmse: float | None = None  # the old champion's; the new one is watched while set
     checks_done: int = 0  # of that watch
     frozen: bool = False
+    disowned: bool = False  # the champion was trained on far results that have been taken back
     served: list[int] = field(default_factory=list)  # those fit to come back, latest last
     outcomes: dict[str, int] = field(default_factory=lambda: {o.value: 0 for o in Outcome})
 
@@ -164,6 +165,7 @@ class ModelRegistry:
         void = {version for version, model in self.models.items() if model.was_trained_at(sampled)}
         state.served = [version for version in state.served if version not in void]
         state.waiting = 0 if state.waiting in void else state.waiting
+        state.disowned |= champion.version in void
         decision, sound = None, self.last_served(champion.settings)
         if champion.version in void and sound and not state.frozen:
             if needs_approval:
@@ -233,14 +235,14 @@ class ModelRegistry:
         new.model = self._keep(new.with_examples() if state.frozen else new.model)
         self.champion = new
         last = rows.times[-1:]
-        if old is not None:
+        if old is not None and len(last):
             before = old.estimate(last, rows) + self.ramp(last)
             state.step = float((before - new.estimate(last, rows))[0])
         if model.version != state.champion:
-            state.previous, state.champion = state.champion, model.version
+            state.previous, state.champion, state.disowned = state.champion, model.version, False
             state.served = [*(v for v in state.served if v != model.version), model.version]
             state.waiting = 0 if state.waiting <= model.version else state.waiting
-        state.took_over, state.previous_rmse, state.checks_done = float(last[0]), None, 0
+        state.took_over, state.previous_rmse, state.checks_done = self._rows.time, None, 0
 
     def _keep(self, model: Model) -> Model:
         state = self.state

@@ -5,6 +5,8 @@ from math import inf
 
 from softsensor.models.comparison import FEWEST
 
+VOID = "void"
+"""Takes the place of a retraining's trigger, once results that it is trained on are taken back."""
 HELD_OUT = 20
 AFTER_CHANGE = 16
 """Results needed since a change in the plant: half to tune on, and half to judge by."""
@@ -42,17 +44,18 @@ class Schedule:
         return inf if every is None or self.last is None else self.last + every
 
     def trigger(
-        self, now: float | None, every: float | None, learned: int, inputs_known: bool
+        self, now: float | None, every: float | None, learned: int, owed: str | None
     ) -> str | None:
-        """Why a retraining is due, if one is. The champion has `learned` lab results, or 0."""
+        """Why a retraining is due, if one is. The champion has `learned` lab results, or 0.
+
+        An `owed` trigger is one whose challenger need not beat the champion.
+        """
         if now is None or self.running or now < (self.not_before or -inf):
             return None
         if not learned:
             return "first"
-        if self.awaits_inputs and inputs_known:
-            return "settings"
-        if self.asked:
-            return self.asked
+        if owed or self.asked:
+            return owed or self.asked
         since = self.since_change or 0
         if since >= AFTER_CHANGE and self.fresh >= max(since / 3, learned / 40, 8):
             return "drift"
@@ -75,8 +78,8 @@ class Schedule:
 
     def give_up(self, now: float, period: float) -> str:
         """Try again later, and later still each time. Returns the trigger."""
+        self.asked = self._again()
         trigger, self.running, self.in_hand = self.running or "request", None, 0
-        self.asked = self.asked or (None if trigger in ("first", "void") else trigger)
         self.not_before = now + min(30 * period, 600) * 2 ** min(self.failures, 4)
         self.failures += 1
         return trigger
@@ -84,19 +87,23 @@ class Schedule:
     def interrupt(self) -> None:
         """A retraining that died with its process is asked for again."""
         if self.running:
-            self.asked = self.asked if self.running in ("first", "void") else self.running
+            self.asked = self._again()
             self.running, self.in_hand = None, 0
 
-    def ask(self, trigger: str = "request") -> None:
-        """A plain request gives way to any other trigger."""
-        self.asked = trigger if self.asked in (None, "request") else self.asked
-        self.not_before = None
+    def _again(self) -> str | None:
+        """What to ask for, now that the running retraining has come to nothing."""
+        self.awaits_inputs |= self.running == "settings"
+        falls_due_anyway = self.running in ("first", "settings", "lab", VOID)
+        return self.asked or (None if falls_due_anyway else self.running or "request")
+
+    def ask(self) -> None:
+        self.asked, self.not_before = self.asked or "request", None
 
     def disown(self, sampled: float) -> None:
         """A far result has been taken back. It was no change, and a model in training has it."""
         if self.running:
             self.interrupt()
-            self.running = "void"
+            self.running = VOID
         if (self.changed_at or -inf) >= sampled:
             self.changed_at = self.since_change = None
 
@@ -105,7 +112,9 @@ class Schedule:
         self.changed_at, self.since_change = time, results
 
     def change_answered(self) -> None:
-        self.since_change = None
+        """A model from soon after a change can still be much improved on, so it answers none."""
+        if (self.since_change or 0) >= 2 * AFTER_CHANGE:
+            self.since_change = None
 
     def next_request(self, count: int, first: bool) -> tuple[int, int]:
         """A request's number, and how many of its `count` results to hold out for the trial."""
@@ -116,5 +125,5 @@ class Schedule:
         if self.since_change is not None:
             held_out = min(held_out, max(self.since_change // 3, AFTER_CHANGE // 2))
         if self.running == "inputs":
-            held_out = min(held_out, self.unfamiliar // 2)
+            held_out = min(held_out, max(self.unfamiliar, AFTER_CHANGE) // 2)
         return self.requests, held_out

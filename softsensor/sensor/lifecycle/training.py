@@ -20,7 +20,7 @@ from softsensor.sensor.lifecycle.model import Model, Trial
 from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings, TagSettings
 
-_FEW = 100
+_FEW = 100  # lab results, below which a model since a change is tuned on its trial too
 
 
 @dataclass(frozen=True)

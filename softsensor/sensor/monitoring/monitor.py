@@ -111,7 +111,8 @@ class Monitor:
         possible = self._without_model.range
         # Most qualities cannot be negative, so one that never was is kept from becoming so.
         allowed = (0.0, inf) if settings.range is None and low >= 0 else possible
-        spread = float(values.std())
+        # A step in the results inflates their spread, so that of the latest ones counts too.
+        spread = float(min(values.std(), values[-max(len(values) // 4, 40) :].std()))
         lasting = max(WIDE * performance.narrow_width, HARMLESS * spread)
         widest = np.nanmin([WIDE * performance.usual_width, lasting, USELESS * spread])
         self.state.review = Review(
@@ -140,7 +141,7 @@ class Monitor:
     ) -> Estimates:
         """The estimates for the next rows. `raw` is the champion's answer, or NaN for none.
 
-        A champion is `disowned` while it is being replaced, for being tuned on wrong lab results.
+        A champion is `disowned` if it was tuned on lab results that proved wrong.
         """
         restart, review, performance = self.state.restart, self.review, self.review.performance
         spacing = restart.spacing(times, last_row, period).clip(self._settings.period or 0)

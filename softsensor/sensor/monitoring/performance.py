@@ -60,7 +60,9 @@ def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: flo
     errors, sampled = errors_of(entries), np.array([entry.sampled for entry in entries])
     pool = np.append(state.trial, errors[sampled > (state.since or -inf)])
     typical = half_width(pool[-INTERVAL_RESULTS:])
-    width = typical * exp(state.stretch)
+    # Old misses must not keep the interval wide, once no recent error comes anywhere near it.
+    calm = 2 * np.abs(pool[-RECENT:]).max() if len(pool) > RECENT else inf
+    typical, width = min(typical, calm), min(typical * exp(state.stretch), calm)
 
     drift = changed_at = None
     if own := min(int((sampled > took_over).sum()), RECENT, len(pool) - 1):
@@ -74,6 +76,8 @@ def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: flo
     ours, held = (table[:, :2] - table[:, 2:3]).T
     counts = table[:, 3] > (state.since or -inf)
     widths = np.array([entry.half_width for entry in entries], float)
+    # The widths so far may nearly all come from a fault, so the first stands in for earlier ones.
+    longer = np.append(widths[:1].repeat((REFERENCE_RESULTS + RECENT - len(widths)) // 2), widths)
     covered = [entry.covered for entry in entries[-INTERVAL_RESULTS:]]
     latest = next(ledger.before(inf, *LEARNABLE), None)
     far_off = own > 0 and abs(errors[-1]) > 2 * max(width, typical)
@@ -89,7 +93,7 @@ def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: flo
     return Performance(
         half_width=width,
         usual_width=float(np.median(widths[-USUAL_RESULTS:])) if entries else np.nan,
-        narrow_width=float(np.quantile(widths, 0.2)) if entries else np.nan,
+        narrow_width=float(np.quantile(longer, 0.2)) if entries else np.nan,
         # A target that often spikes has shown that large errors can be real.
         surprise=max(SURPRISE * max(width, typical), 1.3 * np.sort(np.abs(pool))[-2]),
         drift=drift,

@@ -62,7 +62,7 @@ def start(config: SensorConfig, store: Store, bar: ProgressBar) -> tuple[Engine,
 def resumed(config: SensorConfig, stored: Checkpoint, name: str) -> Checkpoint:
     """A checkpoint, carried over to the present configuration."""
     stream, timezone = stored.stream, _zone(config)
-    if stream.timezone != timezone != "UTC" and stream.zoned is False:
+    if timezone not in (stream.timezone, "UTC") and stream.zoned is False:
         raise SoftSensorError(
             f"its state holds times without a zone, which cannot be joined with {timezone}; "
             f"leave `timezone` out. {AFRESH}"
