@@ -65,7 +65,9 @@ class Learning:
         latest = self._monitor.state.latest
         if news == [] and latest.running is False:
             return events  # an analyser may go on reporting all through a stop
-        unfamiliar = any(reason.startswith(Reason.UNFAMILIAR) for reason in latest.reasons)
+        unfamiliar = any(
+            reason.startswith((Reason.UNFAMILIAR, "spike")) for reason in latest.reasons
+        )
         self._schedule.count(1 if news is None else len(news), unfamiliar)
         self._monitor.note_labs(news or ())
         if self._registry.champion:

@@ -21,6 +21,7 @@ JUDGED_BY = 12
 DEAD_FOR = 24
 """Lab results without an estimate, after which any conversion is better than none."""
 _LAG = 8  # over so many rows, a wandering tag moves much further than in one
+_SEVERAL = 3  # live transmitters that do not all fail at once
 _RELATED = 0.9  # a correlation that chance seldom gives in so many
 _SLIGHT = 0.05  # a share of the importance that is too small for the lab to tell
 
@@ -56,7 +57,7 @@ def rescaled(snapshot: Snapshot, champion: Champion) -> Snapshot | None:
     added, missed = np.diff(misses - filled), np.diff(filled)
     related = abs(added @ missed) > _RELATED * np.linalg.norm(added) * np.linalg.norm(missed)
     dead = not rows.usable[rows.times >= snapshot.labs[-DEAD_FOR:][0].sampled].any()
-    if not (dead or (related and len(entries) == JUDGED_BY)):
+    if not (dead or ((related or len(found) >= _SEVERAL) and len(entries) == JUDGED_BY)):
         return None
     state.monitor.calibration = Calibration(misses, float(rows.times[-1]))
     return new

@@ -358,6 +358,15 @@ def test_late_rows_serve_their_lab_results(rig, healthy):
     np.testing.assert_allclose(later.estimate, healthy.estimate[230:400], atol=0.002)
 
 
+def test_a_far_result_from_a_gap_in_the_rows_still_warns(rig):
+    sensor, plant = rig.start()
+    plant.target[320:] *= 10
+    run(sensor, plant, 300)
+    estimates = sensor.score(plant.rows[330:355]).estimates
+    assert sensor.lab_entries[-1].state is LabState.UNUSABLE
+    assert with_reason(estimates, "lab_disagrees") == [*range(5, 25)]
+
+
 def test_a_clock_that_ran_ahead_can_be_set_back(rig, healthy):
     sensor, plant = rig.start()
     parts = [run(sensor, plant, 100)]

@@ -24,6 +24,8 @@ BEYOND = 0.5
 """How far past the range of the lab results an estimate may go, in spans of that range."""
 WIDE = 4.0
 """A good estimate's interval is at most this many times as wide as usual."""
+DEGRADED = 3.0
+"""Nor, for long, this many times as wide as it has lately been at its best."""
 HARMLESS, USELESS = 0.5, 2.5
 """Half-widths, in standard deviations of the lab results. One that has grown many times over is
 accepted in time only if it is under the first. One over the second is never good."""
@@ -113,7 +115,7 @@ class Monitor:
         allowed = (0.0, inf) if settings.range is None and low >= 0 else possible
         # A step in the results inflates their spread, so that of the latest ones counts too.
         spread = float(min(values.std(), values[-max(len(values) // 4, 40) :].std()))
-        lasting = max(WIDE * performance.narrow_width, HARMLESS * spread)
+        lasting = max(DEGRADED * performance.narrow_width, HARMLESS * spread)
         widest = np.nanmin([WIDE * performance.usual_width, lasting, USELESS * spread])
         self.state.review = Review(
             performance,

@@ -22,6 +22,7 @@ USUAL_RESULTS = 80
 """Those whose intervals say what width is usual."""
 MIN_REFERENCE = 10
 _EVIDENCE_NEEDED = 6.0
+_ALIEN = 10.0  # spans of the recent results
 _CEILING = 2.0
 
 
@@ -80,11 +81,15 @@ def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: flo
     longer = np.append(widths[:1].repeat((REFERENCE_RESULTS + RECENT - len(widths)) // 2), widths)
     covered = [entry.covered for entry in entries[-INTERVAL_RESULTS:]]
     latest = next(ledger.before(inf, *LEARNABLE), None)
+    # A result that had no rows to go with it still speaks against estimates of another size.
+    last = next(ledger.before(inf, *LEARNABLE, LabState.UNUSABLE), None)
+    unjoined = last.value if last and last is not latest and len(values) >= MIN_REFERENCE else None
+    alien = unjoined is not None and abs(unjoined - values.mean()) > _ALIEN * np.ptp(values)
     far_off = own > 0 and abs(errors[-1]) > 2 * max(width, typical)
     warnings = {
         Reason.LAB_SUSPECT: latest is not None and latest.state is LabState.SUSPECT,
         Reason.LAB_PROVISIONAL: ledger.counts[LabState.PROVISIONAL] > 0,
-        Reason.LAB_DISAGREES: changed_at is not None or far_off,
+        Reason.LAB_DISAGREES: changed_at is not None or far_off or alien,
         Reason.LOSING: beats(held[counts], ours[counts], margin=0.2, standard_errors=2.5),
     }
 
