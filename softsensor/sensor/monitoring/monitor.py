@@ -108,7 +108,8 @@ class Monitor:
     def reassess(self, ledger: Ledger, champion: Champion, took_over: float) -> None:
         settings, values, trial = self._settings, champion.examples.y, champion.model.trial
         tolerance = settings.tolerance or float(values.std()) / 2
-        performance = measure(ledger, self.state.calibration, took_over, tolerance)
+        calibration, since = self.state.calibration, champion.model.since
+        performance = measure(ledger, calibration, took_over, tolerance, since)
         low, high = float(values.min()), float(values.max())
         possible = self._without_model.range
         # Most qualities cannot be negative, so one that never was is kept from becoming so.

@@ -55,8 +55,20 @@ def _judged(ledger: Ledger, count: int) -> list[LabEntry]:
     return list(islice((entry for entry in accepted if entry.estimate is not None), count))[::-1]
 
 
-def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: float) -> Performance:
-    """Judge the champion, which took over at the given time, by the ledger."""
+def _change_of_units(ledger: Ledger, time: float) -> float:
+    """The factor by which the results' spread changed at a time, if it is beyond chance."""
+    before = [entry.value for entry in islice(ledger.before(time, *LEARNED), INTERVAL_RESULTS)]
+    after = [entry.value for entry in ledger.latest(INTERVAL_RESULTS, time)] if before else []
+    if min(len(before), len(after)) < MIN_REFERENCE:
+        return 1.0
+    factor = float(np.array(after, float).std() / (np.array(before, float).std() or inf))
+    return factor if factor and abs(np.log(factor)) > np.log(2.5) else 1.0
+
+
+def measure(
+    ledger: Ledger, state: Calibration, took_over: float, tolerance: float, since: float = -inf
+) -> Performance:
+    """Judge the champion by the ledger. It `took_over` then, and learns the results `since`."""
     entries = _judged(ledger, REFERENCE_RESULTS + RECENT)
     errors, sampled = errors_of(entries), np.array([entry.sampled for entry in entries])
     pool = np.append(state.trial, errors[sampled > (state.since or -inf)])
@@ -77,6 +89,7 @@ def measure(ledger: Ledger, state: Calibration, took_over: float, tolerance: flo
     ours, held = (table[:, :2] - table[:, 2:3]).T
     counts = table[:, 3] > (state.since or -inf)
     widths = np.array([entry.half_width for entry in entries], float)
+    widths[sampled < since] *= _change_of_units(ledger, since)
     # The widths so far may nearly all come from a fault, so the first stands in for earlier ones.
     longer = np.append(widths[:1].repeat((REFERENCE_RESULTS + RECENT - len(widths)) // 2), widths)
     covered = [entry.covered for entry in entries[-INTERVAL_RESULTS:]]
