@@ -13,15 +13,23 @@ from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.history.outliers import OutlierTest
 from softsensor.sensor.history.rows import RowHistory, cleaned_rows
 from softsensor.sensor.inputs.layout import overlaid, positions
-from softsensor.sensor.inputs.profile import learn_profile
-from softsensor.sensor.inputs.validation import screen, start_inputs
+from softsensor.sensor.inputs.profile import InputProfile, learn_profile
+from softsensor.sensor.inputs.validation import InputState, screen, start_inputs
 from softsensor.sensor.monitoring.restart import RestartTracker
 from softsensor.sensor.records import BAD, Fault, LabState, lab_columns, usable_at
-from softsensor.sensor.state import Snapshot
+from softsensor.sensor.state import SensorState, Snapshot
 
 
 def history_of(snapshot: Snapshot) -> RowHistory:
     return RowHistory(snapshot.state.settings, snapshot.state.history, snapshot.raw, snapshot.rows)
+
+
+def inputs_after(raw: Rows, profile: InputProfile | None, state: SensorState) -> InputState:
+    """The checks' state, had they seen only these rows."""
+    inputs = start_inputs(state.settings, state.inputs)
+    if raw:
+        screen(raw, profile, inputs, state.settings)
+    return inputs
 
 
 def rejoined(snapshot: Snapshot, since: float, until: float = inf) -> Snapshot:
@@ -74,11 +82,9 @@ def filled_in(snapshot: Snapshot, late: Rows) -> Snapshot | None:
     values[rows] = np.where(lacking, late.values[taken], values[rows])
     changed = np.zeros(len(times), bool)
     changed[rows] = lacking.any(axis=1) | ~np.isin(times[rows], raw.times)
-    return (
-        cleaned_again(replace(snapshot, raw=Rows(times, values)), changed)
-        if changed.any()
-        else None
-    )
+    if not changed.any():
+        return None
+    return cleaned_again(replace(snapshot, raw=Rows(times, values)), changed)
 
 
 def rewound(snapshot: Snapshot, time: float) -> Snapshot:
@@ -94,9 +100,7 @@ def rewound(snapshot: Snapshot, time: float) -> Snapshot:
     # A result that does not say when it was reported was given the time of a row.
     waiting = [replace(lab, known=time) if lab.known in false else lab for lab in waiting]
     state.inputs.rescalings = [one for one in state.inputs.rescalings if one.since <= time]
-    inputs = start_inputs(state.settings, state.inputs)
-    if raw:
-        screen(raw, snapshot.profile, inputs, state.settings)
+    inputs = inputs_after(raw, snapshot.profile, state)
     restart = state.monitor.restart
     if (restart.restarted or -inf) > time:
         restart = RestartTracker()

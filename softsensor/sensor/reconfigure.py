@@ -82,9 +82,8 @@ def _with_other_tags(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
     inputs = replace(overlaid(fresh, tags, state.inputs, old.inputs), off=fresh.off)
     if profile:
         profile = overlaid(blank_profile(len(tags)), tags, profile, old.inputs)
-    for model in snapshot.models:
-        if profile and model.version == state.registry.champion:
-            profile = with_profile(profile, tags, model.profile, model.settings.inputs)
+        if champion := snapshot.champion:
+            profile = with_profile(profile, tags, champion.profile, champion.settings.inputs)
     return replace(
         snapshot,
         state=replace(state, inputs=inputs),
@@ -155,14 +154,13 @@ def _with_other_window(snapshot: Snapshot, old: SensorSettings) -> Snapshot:
 
 def _ask_for_a_challenger(snapshot: Snapshot) -> None:
     """Unless the champion is already what the settings ask for."""
-    state, models = snapshot.state, {model.version: model for model in snapshot.models}
+    state, champion = snapshot.state, snapshot.champion
     schedule, registry = state.schedule, state.registry
     recipe = state.settings.with_inputs(state.wanted).recipe
     if schedule.asked == "settings":
         schedule.asked = None
-    champion = models.get(registry.champion)
     schedule.awaits_inputs = champion is not None and champion.settings.recipe != recipe
-    alike = [version for version, model in models.items() if model.settings.recipe == recipe]
+    alike = [model.version for model in snapshot.models if model.settings.recipe == recipe]
     if not schedule.awaits_inputs:
         registry.waiting = registry.waiting if registry.waiting in alike else 0
     elif max(alike, default=0) > registry.champion and not set(alike) & set(registry.served):

@@ -32,7 +32,7 @@ def request_for(
     state, rows, raw, profile = snapshot.state, snapshot.rows, snapshot.raw, snapshot.profile
     assert profile is not None
     tags, recorded, (sampled, known, values) = settings.inputs, state.settings, lab_columns(entries)
-    champion = next((m for m in snapshot.models if m.version == state.registry.champion), None)
+    champion = snapshot.champion
     change = state.schedule.changed_at
     change = change if (change or -inf) > sampled.min() else None
     # A first profile that was learned from one block must be widened to all that was collected.
@@ -40,10 +40,10 @@ def request_for(
     inputs = Rows(rows.times, rows.values.take(positions(tags, recorded.inputs), 1).astype(float))
     raw = Rows(raw.times, raw.values.take(positions(settings.columns, recorded.columns), 1))
     period = history_of(snapshot).period
-    pending = change if champion and state.schedule.since_change is not None else None
+    latest = change if champion and state.schedule.since_change is not None else None
+    latest = latest or (_last_leap(inputs, sampled, values, period) if state.timed else -inf)
     since = champion.since if champion else -inf
-    leap = _last_leap(inputs, sampled, values, period) if state.timed else -inf
-    starts = {start if start > sampled.min() else -inf for start in (since, pending or leap)}
+    starts = {start if start > sampled.min() else -inf for start in (since, latest)}
     counts = {start: int((sampled >= start).sum()) for start in {-inf, *starts}}
     enough = sorted(start for start, count in counts.items() if count >= ENOUGH_SINCE_CHANGE)[-2:]
     if enough and enough[-1] > -inf:

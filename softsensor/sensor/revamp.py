@@ -6,9 +6,8 @@ from math import inf
 import numpy as np
 
 from softsensor.arrays import Floats
-from softsensor.sensor.amendments import cleaned_again
+from softsensor.sensor.amendments import cleaned_again, inputs_after
 from softsensor.sensor.inputs.rescaling import Rescaling, converted, find_rescaling
-from softsensor.sensor.inputs.validation import screen, start_inputs
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.monitoring.intervals import Calibration
 from softsensor.sensor.records import LEARNABLE, Fault, LabEntry, lab_columns
@@ -35,8 +34,7 @@ def rescaled(snapshot: Snapshot, champion: Champion) -> Snapshot | None:
         return None
     state, since = snapshot.state.copy(), min(one.since for one in found)
     state.inputs.rescalings = sorted([*state.inputs.rescalings, *found], key=lambda one: one.since)
-    inputs = start_inputs(state.settings, state.inputs)
-    screen(snapshot.raw, snapshot.profile, inputs, state.settings)
+    inputs = inputs_after(snapshot.raw, snapshot.profile, state)
     state.monitor.restart.begin(since)
     state.schedule.note_change(since, MOVED_FOR)
     new = replace(snapshot, state=replace(state, inputs=inputs))

@@ -55,6 +55,10 @@ class Snapshot:
     models: tuple[Model, ...] = ()
     examples: Examples | None = None  # the champion's, as old rows no longer give them exactly
 
+    @property
+    def champion(self) -> Model | None:
+        return next((m for m in self.models if m.version == self.state.registry.champion), None)
+
     @classmethod
     def blank(cls, settings: SensorSettings, timed: bool = True) -> "Snapshot":
         """A sensor that has seen nothing."""

@@ -17,7 +17,8 @@ from softsensor.formats.messages.encode import estimate_messages, reading_messag
 from softsensor.formats.messages.payloads import MAX_BYTES, MAX_DEPTH, Rejection
 from softsensor.formats.messages.presets import PRESETS, MessageFormat
 from softsensor.formats.status_codes import UndeclaredScheme, is_good
-from softsensor.sensor.alignment.merger import Merger, MergerState
+from softsensor.sensor.alignment.merger import Merger
+from softsensor.sensor.alignment.state import MergerState
 from softsensor.sensor.records import BAD, Estimates, LabResult
 from tests.sensor.gateways import Remembered
 

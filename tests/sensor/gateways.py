@@ -6,8 +6,9 @@ import numpy as np
 
 from softsensor.arrays import Rows
 from softsensor.formats.storage.codec import pack, unpack
-from softsensor.sensor.alignment.merger import Merger, MergerState
+from softsensor.sensor.alignment.merger import Merger
 from softsensor.sensor.alignment.readings import Readings
+from softsensor.sensor.alignment.state import MergerState
 
 T, PERIOD = 1_767_225_600.0, 300.0
 TAGS = range(5)

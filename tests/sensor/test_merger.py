@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from softsensor.formats.storage.codec import pack, unpack
-from softsensor.sensor.alignment.merger import Merger, MergerState
+from softsensor.sensor.alignment.merger import Merger
 from softsensor.sensor.alignment.readings import Readings
+from softsensor.sensor.alignment.state import MergerState
 from softsensor.sensor.records import LabResult
 from tests.sensor.gateways import Remembered
 

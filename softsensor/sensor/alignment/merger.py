@@ -26,8 +26,6 @@ from softsensor.sensor.alignment.waiting import Waiting
 from softsensor.sensor.alignment.wrong_clocks import first_run_ends, retraced
 from softsensor.sensor.records import LabResult
 
-__all__ = ["Dropped", "Merger", "MergerState", "Release"]
-
 JUMP = 4
 """A step of more than this many periods must be confirmed."""
 OVERTAKING = 0.5

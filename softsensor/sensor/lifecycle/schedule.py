@@ -27,7 +27,7 @@ class Schedule:
     changed_at: float | None = None
     since_change: int | None = None  # lab results since then, until a new model answers it
     unfamiliar: int = 0  # lab results that came in unfamiliar rows since the last request
-    awaits_inputs: bool = False  # the settings have changed, and name tags that are not yet known
+    awaits_inputs: bool = False  # changed settings want a challenger, once its inputs are known
 
     def count(self, results: int, unfamiliar: bool = False) -> None:
         self.fresh += results

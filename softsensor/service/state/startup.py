@@ -12,7 +12,7 @@ from softsensor.formats.config.schema import SensorConfig
 from softsensor.formats.exports.plant_data import PlantData, read_plant_data
 from softsensor.formats.times import zone_clash
 from softsensor.search.workers import InProcess, Progress
-from softsensor.sensor.alignment.merger import MergerState
+from softsensor.sensor.alignment.state import MergerState
 from softsensor.sensor.amendments import with_past
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
@@ -80,9 +80,8 @@ def resumed(config: SensorConfig, stored: Checkpoint, name: str) -> Checkpoint:
         zoned=True if timezone else stream.zoned,
         grid=choose_grid(config, period or typical_gap(snapshot.raw.times)),
     )
-    if (
-        stream.target != config.target
-    ):  # it had no result for the old one, so it may have missed some
+    if stream.target != config.target:
+        # It had no result for the old target, and has passed over those for this one.
         stream.target, stream.merger.labs = config.target, stream.merger.labs[:0]
         labs = tuple(f"{topic}:" for topic in config.topics.labs)
         stream.offsets = {key: at for key, at in stream.offsets.items() if not key.startswith(labs)}

@@ -21,7 +21,7 @@ from softsensor.formats.storage import codec
 from softsensor.formats.storage.migrations import VERSION
 from softsensor.formats.times import format_time
 from softsensor.models.dynamic.data import Examples
-from softsensor.sensor.alignment.merger import MergerState
+from softsensor.sensor.alignment.state import MergerState
 from softsensor.sensor.events import Events
 from softsensor.sensor.history.buffer import CleanedRows, Table, join_rows
 from softsensor.sensor.lifecycle.model import Model
