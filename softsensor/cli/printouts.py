@@ -206,6 +206,11 @@ def list_tags(live: Live) -> None:
                 f"{tag} is rescaled: since {live.moment(moved.since)}, it is taken to read "
                 f"{moved.scale:.4g} times its old value {moved.offset:+.4g}."
             )
+    if (stop := state.inputs.running.false_stop) and stop[1] == inf:
+        notes.append(
+            f"Since {live.moment(stop[0])}, `running` says that the plant is down, but the lab "
+            "shows it at work. Stops will be missed until you correct that condition."
+        )
     if unused := [tag for tag in values if tag not in status.faults]:
         notes.append(f"No longer used, but still recorded: {', '.join(unused)}.")
     say(f"As of {live.moment(status.time)}. Drift alarms at 1.\n")

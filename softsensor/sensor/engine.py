@@ -12,10 +12,10 @@ from softsensor.errors import SoftSensorError
 from softsensor.models.dynamic.blend import Blend
 from softsensor.sensor.amendments import filled_in, rewound, with_live_past
 from softsensor.sensor.events import Events
+from softsensor.sensor.false_stops import resumed
 from softsensor.sensor.history.ledger import LabChange, Ledger
 from softsensor.sensor.history.rows import BLOCK, RowHistory, cleaned_rows
 from softsensor.sensor.history.window import TrainingWindow
-from softsensor.sensor.inputs.faults import PERSISTENCE
 from softsensor.sensor.inputs.layout import positions
 from softsensor.sensor.inputs.validation import InputValidator
 from softsensor.sensor.learning import Learning
@@ -273,9 +273,10 @@ class Engine:
         if self._ledger.next_time > time:
             return Events()
         events, champion = self._learning.learn(self._enter_labs(time)), self.champion
-        faults = self._rows.cleaned.faults[-PERSISTENCE:]
-        may_have_moved = champion and not champion.is_fixed and (faults == Fault.RANGE).any()
-        if champion and may_have_moved and (moved := rescaled(self.snapshot(), champion)):
+        if not champion or champion.is_fixed or not self._monitor.state.latest.reasons:
+            return events
+        amended = resumed if self._inputs.state.running.stopped else rescaled
+        if moved := amended(self.snapshot(), champion):
             events += self._amend(moved)
         return events
 

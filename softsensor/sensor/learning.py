@@ -86,8 +86,9 @@ class Learning:
     def _disown(self, revised: list[LabEntry]) -> Events:
         """Undo all that followed from any far results among those that no longer stand."""
         registry, events = self._registry, Events()
-        revised = [entry for entry in revised if entry.sampled >= self._window.start]
         assert self._registry.champion is not None
+        revised = [entry for entry in revised if entry.sampled >= self._window.start]
+        revised = self._registry.champion.model.scope.of(revised)
         if self._registry.champion.is_fixed:  # it has learned none since it was frozen
             learned = set(self._registry.champion.model.examples.sampled.tolist())
             revised = [entry for entry in revised if entry.sampled in learned]
@@ -104,19 +105,17 @@ class Learning:
 
     def teach(self, champion: Champion, news: list[LabEntry] | None) -> None:
         """Hand the champion new results. None means that earlier ones have changed."""
-        window, features = self._window, champion.features
+        window, features, scope = self._window, champion.features, champion.model.scope
         if news is not None and not champion.is_fixed:
-            news = [
-                entry for entry in news if entry.sampled >= max(window.start, champion.model.since)
-            ]
+            news = scope.of([entry for entry in news if entry.sampled >= window.start])
             if not window.overflows(np.append(champion.examples.sampled, lab_columns(news)[0])):
                 if news:
                     champion.learn(window.examples(features, news))
                 return
         window.move()  # for a fixed model too, so that old rows and results can be forgotten
         if champion.is_fixed and news is None:
-            champion.relearn(window.standing(champion.model.examples))
-        elif not champion.is_fixed and (entries := window.entries(champion.model.since)):
+            champion.relearn(window.standing(champion.model.examples, scope))
+        elif not champion.is_fixed and (entries := window.entries(scope)):
             champion.relearn(window.examples(features, entries, champion.examples))
 
     def review(self, again: bool = True) -> None:
@@ -166,12 +165,13 @@ class Learning:
 
     def _explains(self, sampled: float, value: float) -> bool:
         """Whether the champion finds that the inputs account for a suspect result."""
-        assert self._registry.champion is not None
-        (estimate,) = self._registry.champion.estimate(np.array([sampled]), self._rows.cleaned)
+        champion = self._registry.champion
+        assert champion is not None
+        (estimate,) = champion.estimate(np.array([sampled]), self._rows.cleaned)
+        (meant,) = champion.model.scope.values(np.array([sampled]), np.array([value]))
         low, high = self._settings.range or (-inf, inf)
-        return (
-            low <= value <= high and abs(estimate - value) <= self._monitor.review.outliers.surprise
-        )
+        surprise = self._monitor.review.outliers.surprise
+        return bool(low <= value <= high and abs(estimate - meant) <= surprise)
 
     def decided(self, decision: Decision) -> Events:
         """Bring the other parts into line with a new champion, however it came to be that."""
@@ -182,11 +182,14 @@ class Learning:
             self._inputs.adopt(model.profile, model.settings.inputs)
             answers = promoted and decision.reason != TIED
             changed = self._schedule.since_change is not None or decision.trigger == "lab"
-            if (answers and changed) or old is None or old.settings.recipe != model.settings.recipe:
+            unlike = old is None or old.settings.recipe != model.settings.recipe
+            width, record = half_width(model.trial.errors), self._monitor.review.performance
+            if (answers and (changed or _ANSWERED * width < record.half_width)) or unlike:
                 # The errors so far were made by a model of another plant, or by none.
-                self._monitor.recalibrate(model.trial.errors, self._rows.time)
-            usual = self._monitor.review.performance.narrow_width
-            if answers and not half_width(model.trial.errors) > _ANSWERED * usual:
+                self._monitor.recalibrate(
+                    model.trial.errors, registry.ramp_ends if old else self._rows.time
+                )
+            if answers and not width > _ANSWERED * record.narrow_width:
                 self._schedule.change_answered()
         self.review()
         return Events(decisions=[decision])

@@ -1,6 +1,10 @@
+import numpy as np
 import pytest
 
+from benchmarks.quality import Rig, run
+from benchmarks.wandering_plant import simulate
 from softsensor.sensor.settings import Capacity
+from tests.sensor import faults
 from tests.sensors import furnace_events, furnace_settings, restarted, trained
 
 HISTORY = 1200
@@ -24,3 +28,17 @@ def new_sensor():
         return restarted(snapshot, furnace_settings(**settings), capacity=capacity or Capacity())
 
     return make
+
+
+@pytest.fixture(scope="session")
+def rig():
+    """The tag `level` is a setpoint, and `ambient` moves only in its last digit."""
+    plant = simulate(4, faults.HISTORY + 2000, related=False, phi=0.95)
+    plant.readings[:, 4] = np.resize(np.repeat([40.0, 45, 42], 170), len(plant.times))
+    plant.readings[:, 5] = 1e-4 * (np.random.default_rng(0).random(len(plant.times)) < 0.1)
+    return Rig.build(plant, faults.HISTORY, model="kelm")
+
+
+@pytest.fixture(scope="session")
+def healthy(rig):
+    return run(*rig.start(), 1000)

@@ -6,75 +6,26 @@ import numpy as np
 import pytest
 
 from benchmarks.quality import Rig, run
-from benchmarks.wandering_plant import LAB_DELAY, LAB_EVERY, response, simulate, wander
+from benchmarks.wandering_plant import LAB_EVERY, PERIOD, response, simulate
 from softsensor.arrays import Rows
 from softsensor.sensor.history.provisional import HELD
+from softsensor.sensor.lifecycle.registry import RAMP_ROWS
 from softsensor.sensor.lifecycle.training import Retrained
-from softsensor.sensor.records import LATE, SILENT, Estimates, LabState, Outcome, Quality
+from softsensor.sensor.records import LATE, SILENT, Estimates, LabState, Outcome
 from softsensor.sensor.starting import predict_only
-from softsensor.sensor.status import explain, settled_change
-from tests.sensors import play, restarted, train
-
-HISTORY, FIRST = 2000, 5
-"""Rows, and the first live lab result that tests tamper with."""
-ONSET = FIRST * LAB_EVERY
-MANUAL = {"approval": "manual"}
-
-
-@pytest.fixture(scope="module")
-def rig():
-    """The tag `level` is a setpoint, and `ambient` moves only in its last digit."""
-    plant = simulate(4, HISTORY + 2000, related=False, phi=0.95)
-    plant.readings[:, 4] = np.resize(np.repeat([40.0, 45, 42], 170), len(plant.times))
-    plant.readings[:, 5] = 1e-4 * (np.random.default_rng(0).random(len(plant.times)) < 0.1)
-    return Rig.build(plant, HISTORY, model="kelm")
-
-
-@pytest.fixture(scope="module")
-def healthy(rig):
-    return run(*rig.start(), 1000)
-
-
-def start(rig, **retrain):
-    retrain = rig.stored.state.settings.retrain.model_copy(update=retrain)
-    return rig.start(retrain=retrain)
-
-
-def after(results):
-    """The row by which so many results from the onset are known."""
-    return ONSET + results * LAB_EVERY + LAB_DELAY
-
-
-def slipped(plant, count, factor=10.0, offset=0.0):
-    labs = plant.labs()
-    for at in range(FIRST, FIRST + count):
-        labs[at] = replace(labs[at], value=labs[at].value * factor + offset)
-    return labs
-
-
-def played(sensor, plant, rows, labs=None):
-    sensor.add_labs(labs or plant.labs())
-    return play(sensor, plant.rows[:rows])
-
-
-def good(estimates):
-    return estimates.quality == Quality.GOOD
-
-
-def wrong(estimates, plant, spread=None):
-    """The rows that are good, and off by more than the target's standard deviation."""
-    errors = np.abs(estimates.estimate - plant.target[: len(estimates)])
-    return np.flatnonzero(good(estimates) & (errors > (spread or plant.target.std()))).tolist()
-
-
-def states(sensor, plant, count):
-    times = plant.times[ONSET::LAB_EVERY][:count]
-    return {entry.state for entry in sensor.lab_entries if entry.sampled in times}
-
-
-def with_reason(estimates, reason):
-    return [row for row, reasons in enumerate(estimates.reasons) if reason in reasons]
-
+from tests.sensor.faults import (
+    MANUAL,
+    ONSET,
+    after,
+    good,
+    played,
+    slipped,
+    start,
+    states,
+    with_reason,
+    wrong,
+)
+from tests.sensors import restarted, train
 
 # Inputs
 
@@ -96,51 +47,6 @@ def test_an_estimate_stays_near_the_lab_results_and_is_not_good_beyond_them(rig)
     assert estimates.estimate.max() == pytest.approx(high + (high - low) / 2, abs=0.02)
     beyond = np.flatnonzero(estimates.estimate > high).tolist()
     assert with_reason(estimates, "beyond_lab_range") == beyond
-
-
-@pytest.mark.parametrize(("tags", "factor", "offset"), [([0, 1, 2], 10, 0), ([0], 1, 273)])
-def test_after_a_change_of_units_the_sensor_is_soon_as_good_as_before(
-    rig, healthy, tags, factor, offset
-):
-    (sensor, plant), right = rig.start(), rig.start()[0]
-    plant.readings[ONSET:, tags] = plant.readings[ONSET:, tags] * factor + offset
-    estimates = run(sensor, plant, 600)
-    assert not wrong(estimates, plant) and good(estimates[after(14) :]).mean() > 0.9
-    assert np.abs(estimates.estimate - healthy.estimate[:600])[after(14) :].mean() < 0.03
-    assert states(sensor, plant, 8) == {LabState.ACCEPTED}
-
-    snapshot = sensor.snapshot()
-    told = explain(snapshot, sensor.champion, sensor.time)
-    assert told.inputs[0].used == pytest.approx(plant.readings[599, 0], rel=1e-5)
-    run(right, rig.start()[1], 600)
-    expected = settled_change(right.snapshot(), right.champion, {"feed": 1})
-    found = settled_change(snapshot, sensor.champion, {"feed": factor})
-    assert found == pytest.approx(expected, rel=0.2)
-
-
-def test_a_tag_that_goes_back_to_its_old_units_is_read_as_it_is(rig):
-    sensor, plant = rig.start()
-    plant.readings[ONSET:500, 0] *= 1000
-    estimates = run(sensor, plant, 900)
-    assert not wrong(estimates, plant) and good(estimates[800:]).mean() > 0.9
-    assert sensor.history_rows.values[-1, 0] == pytest.approx(plant.readings[899, 0])
-
-
-@pytest.mark.parametrize("tag", [0, 4])
-def test_a_sentinel_is_never_taken_for_new_units(rig, tag):
-    sensor, plant = rig.start()
-    plant.readings[ONSET:, tag] = 9999
-    estimates, _ = played(sensor, plant, after(30))
-    assert not good(estimates[ONSET:]).any()
-
-
-@pytest.mark.parametrize("memory", [0, 0.97])
-def test_a_failed_transmitter_that_keeps_moving_is_not_taken_for_new_units(rig, memory):
-    sensor, plant = rig.start()
-    plant.readings[ONSET:, 0] = (
-        900 + wander(np.random.default_rng(1), 2000 - ONSET, 1, memory)[:, 0]
-    )
-    assert with_reason(run(sensor, plant, 1200), "range:feed") == [*range(ONSET, 1200)]
 
 
 def test_a_step_unlike_any_before_is_not_good_until_the_lab_has_spoken(rig):
@@ -242,6 +148,7 @@ def test_withdrawing_far_results_repairs_the_intervals_and_the_model(rig, health
 def test_a_challenger_in_training_is_void_once_a_far_result_is_withdrawn(rig):
     sensor, plant = rig.start()
     run(sensor, plant, after(12), slipped(plant, 12))
+    sensor.retrain_soon()
     request = sensor.request_retraining().request
     for row in range(ONSET, after(11), LAB_EVERY):
         sensor.overrule_lab(plant.times[row], LabState.WITHDRAWN)
@@ -277,15 +184,6 @@ def test_a_champion_tuned_on_a_withdrawn_far_result_is_doubted_until_it_is_repla
     assert with_reason(estimates, "lab_disagrees") == [*range(60)]
     sensor.promote()
     assert not with_reason(sensor.score(plant.rows[60:70]).estimates, "lab_disagrees")
-
-
-@pytest.mark.parametrize("changed", ["target", "tag"])
-def test_a_change_of_units_within_the_history_does_no_harm(changed):
-    plant = simulate(4, 2200, related=False, phi=0.95)
-    (plant.target if changed == "target" else plant.readings[:, 0])[:1200] *= 10
-    sensor, plant = Rig.build(plant, 2000, model="kelm").start()
-    estimates = run(sensor, plant, 200)
-    assert good(estimates).mean() > 0.8 and np.abs(estimates.estimate - plant.target).mean() < 0.1
 
 
 @pytest.mark.parametrize("rows", [slice(400, 520), slice(500, 900), slice(1100, None)])
@@ -338,7 +236,8 @@ def test_a_model_promoted_by_hand_gets_a_fresh_record_and_is_watched(rig):
         if retrain:
             sensor.promote()
         state = sensor.snapshot().state
-        assert state.registry.previous_rmse and state.monitor.calibration.since == sensor.time
+        assert state.registry.previous_rmse
+        assert state.monitor.calibration.since == sensor.time + RAMP_ROWS * PERIOD
         found.append(sensor.score(plant.rows[after(30) : after(35)]).estimates)
     np.testing.assert_allclose(found[0].upper, found[1].upper, atol=1e-6)
 

@@ -4,6 +4,7 @@ A change in the code must be made in schema.yaml too, or the first test fails. T
 no longer fit the schema, and fail in test_released_formats.py until a migration makes them fit.
 """
 
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from softsensor.formats.storage.codec import build, pack, read_tree
 from softsensor.formats.storage.migrations import MIGRATIONS, VERSION
 from softsensor.formats.storage.model_file import ModelFile
 from softsensor.formats.storage.schema import records
+from softsensor.sensor.history.scope import Scope
 from softsensor.sensor.inputs.rescaling import Rescaling
 from softsensor.sensor.records import Decision, Estimates, Fault
 from softsensor.service.state.audit import Change, Configured
@@ -53,6 +55,9 @@ def test_a_field_too_many_or_too_few_is_refused_in_every_record():
     store, latest = store_in(FOLDER / "version-1", "learning"), FOLDER / f"version-{VERSION}"
     stored = store.load()
     stored.snapshot.state.inputs.rescalings.append(Rescaling("coal_rate", 0.0))
+    scope, models = Scope().converted(0.0, 1.0, 10.0, 0.0), stored.snapshot.models
+    models = tuple(replace(model, scope=scope) for model in models)
+    stored = replace(stored, snapshot=replace(stored.snapshot, models=models))
     kept = {
         Checkpoint: pack(stored),
         Decision: pack(store.decisions()[0]),

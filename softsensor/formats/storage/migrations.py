@@ -49,9 +49,10 @@ def _snapshot_from_1(snapshot: Tree) -> None:
     found = None if settings["period"] else history["period"]
     state |= {"found_inputs": settings["inputs"] if snapshot["rows"] else [], "found_period": found}
     state["inputs"] = history.pop("inputs") | {"off": history.pop("off"), "rescalings": []}
+    state["inputs"]["running"]["false_stop"] = None
     gap, since, repeats = np.outer([np.nan, -inf, 0], np.ones(len(settings["inputs"])))
     state["inputs"]["checks"]["pace"] = {"gap": gap, "since": since, "repeats": repeats}
-    state["schedule"] |= {"unfamiliar": 0, "awaits_inputs": False}
+    state["schedule"] |= {"unfamiliar": 0, "still_unfamiliar": False, "awaits_inputs": False}
     state["waiting_labs"] = history.pop("waiting")
     for lab in (*snapshot["labs"], *state["waiting_labs"]):
         lab["side"] = ""
@@ -90,7 +91,7 @@ def _snapshot_from_1(snapshot: Tree) -> None:
 def _model_from_1(model: Tree) -> None:
     model["settings"] = _settings_from_1(model["settings"])
     _rename(model["tuned"], dynamics="features", insights="effects")
-    model["tuned"]["features"]["bounds"], model["since"] = None, -inf
+    model["tuned"]["features"]["bounds"], model["scope"] = None, {"since": -inf, "earlier": []}
     _rename(model["profile"], familiarity="novelty")
 
 

@@ -23,7 +23,7 @@ records:
   Retrain: every:float? window:float? approval:auto|manual timeout:float
   InputState: running:RunningState checks:CheckState good:array good_time:array recovery:Recovery
     means:MovingMeans off:str[] rescalings:Rescaling[]
-  RunningState: stopped:bool started:float? down:bool
+  RunningState: stopped:bool started:float? down:bool false_stop:float[]?
   CheckState: held:array value:array reported:array changed:array spiked:array recent:array
     recent_times:array pace:Pace
   Pace: gap:array since:array repeats:array
@@ -35,7 +35,8 @@ records:
   RegistryState: champion:int previous:int waiting:int latest:int took_over:float? step:float
     previous_rmse:float? checks_done:int frozen:bool disowned:bool served:int[] outcomes:int{}
   Schedule: fresh:int in_hand:int last:float? asked:str? running:str? failures:int not_before:float?
-    requests:int changed_at:float? since_change:int? unfamiliar:int awaits_inputs:bool
+    requests:int changed_at:float? since_change:int? unfamiliar:int still_unfamiliar:bool
+    awaits_inputs:bool
   MonitorState: calibration:Calibration restart:RestartTracker latest:Latest review:Review?
   Calibration: trial:array since:float? stretch:float
   RestartTracker: last_up:float? resumed:float? restarted:float? in_doubt:bool correction:float
@@ -61,7 +62,9 @@ records:
     upper:float? last_lab:float? used_from:float held_until:float? side:str was:LabState?
   # A model.
   Model: version:int settings:SensorSettings timed:bool period:float seed:int tuned:Hyperparameters
-    profile:InputProfile trial:Trial window:float[] lab_results:int examples:Examples since:float
+    profile:InputProfile trial:Trial window:float[] lab_results:int examples:Examples scope:Scope
+  Scope: since:float earlier:Stretch[]
+  Stretch: start:float end:float scale:float offset:float
   Hyperparameters: features:LaggedMeans kelms:KELMDesign[] ensemble:EnsembleDesign? changes:array
     until:float lab_results:int effects:TagEffect[] convergence:array front:array chosen:array
     summary:str{}

@@ -36,7 +36,7 @@ class TrainingData:
     timed: bool  # False: independent rows, so no dynamics and no time terms
     changed_at: float | None = None  # lab errors say that the plant changed about then
 
-    def __getitem__(self, part: slice | Bools) -> "TrainingData":
+    def __getitem__(self, part: slice | Bools | Ints) -> "TrainingData":
         """All the rows, with some of the lab results."""
         sampled, known, values = self.sampled[part], self.known[part], self.values[part]
         return replace(self, sampled=sampled, known=known, values=values)

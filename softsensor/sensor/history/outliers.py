@@ -79,6 +79,11 @@ def outliers(values: Floats) -> Bools:
     return odd
 
 
+def up_to_last_sound(values: Floats) -> int:
+    """How many are left without any far ones at the end, where a change may have begun."""
+    return int(np.flatnonzero(~outliers(values))[-1]) + 1
+
+
 def _beyond(values: Floats, low: float, high: float) -> Floats:
     """How far each lies outside a range, in its widths."""
     beyond: Floats = np.maximum(low - values, values - high) / ((high - low) or inf)

@@ -33,7 +33,9 @@ def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list
     misled = fitting >= CONTRADICTING[0] and rms(published) > max(
         surprise, 2 * rms(errors[-fitting:])
     )
-    if misled or fitting >= min(CONTRADICTING[1], len(run)):
+    # After a change of gain, results agree whenever its tag is near its mean, and then miss again.
+    relapses = int((misses[: len(run) - fitting] <= near).sum())
+    if misled or fitting >= min(CONTRADICTING[1] + relapses, len(run), HELD // 2):
         # Those that are far, but far less so than the first ones, are a run of their own.
         verdicts = LabState.ACCEPTED, LabState.PROVISIONAL, LabState.SUSPECT
         return [verdicts[at] for at in np.searchsorted([surprise, max(near, surprise)], misses)]

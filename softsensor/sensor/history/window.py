@@ -11,6 +11,7 @@ from softsensor.models.dynamic.data import Examples
 from softsensor.models.dynamic.features import LaggedMeans
 from softsensor.sensor.history.ledger import Ledger
 from softsensor.sensor.history.rows import RowHistory
+from softsensor.sensor.history.scope import Scope
 from softsensor.sensor.records import LEARNED, LabEntry, lab_columns
 from softsensor.sensor.settings import DEFAULT_WINDOW, MIN_LAB_RESULTS
 
@@ -49,9 +50,10 @@ class TrainingWindow:
         latest = islice(self._ledger.before(inf, *LEARNED), MIN_LAB_RESULTS - 1, None)
         return any(entry.sampled >= self.start for entry in islice(latest, 1))
 
-    def entries(self, since: float = -inf) -> list[LabEntry]:
-        """Its results in the order they became known: those since a time, if there are any."""
-        return self._ledger.accepted(max(self.start, since)) or self._ledger.accepted(self.start)
+    def entries(self, scope: Scope | None = None) -> list[LabEntry]:
+        """Its results in the order they became known: those in a scope, if there are any."""
+        entries = self._ledger.accepted(self.start)
+        return (scope and scope.of(entries)) or entries
 
     def examples(
         self, features: LaggedMeans, entries: Sequence[LabEntry], earlier: Examples | None = None
@@ -72,14 +74,13 @@ class TrainingWindow:
             x[new] = features.at(rows, times)
         return Examples(sampled, known, x, values)
 
-    def standing(self, examples: Examples) -> Examples:
+    def standing(self, examples: Examples, scope: Scope) -> Examples:
         """The examples, less any that the lab has since taken back or corrected."""
-        entries = map(self._ledger.find, examples.sampled.tolist())
-        stands = [
-            entry is None or (entry.state in LEARNED and entry.value == value)
-            for entry, value in zip(entries, examples.y, strict=True)
-        ]
-        return examples[np.array(stands) | (not any(stands))]  # a model cannot do without any
+        entries = [self._ledger.find(sampled) for sampled in examples.sampled.tolist()]
+        reported = np.array([e.value if e and e.state in LEARNED else None for e in entries], float)
+        stands = scope.values(examples.sampled, reported) == examples.y
+        stands |= np.array([entry is None for entry in entries])
+        return examples[stands | (not stands.any())]  # a model cannot do without any
 
     def overflows(self, sampled: Floats) -> bool:
         """Whether so many of these sampling times are too old that the window should move."""

@@ -14,6 +14,7 @@ class RunningState:
     stopped: bool = False
     started: float | None = None  # the first row after the latest stop
     down: bool = False  # stopped or settling, in the latest row
+    false_stop: tuple[float, float] | None = None  # the lab showed that the plant ran all the same
 
 
 def plant_down(
@@ -33,6 +34,11 @@ def plant_down(
         stops |= reading <= running.above
     if running.below is not None:
         stops |= reading >= running.below
+    if state.false_stop:  # it lasts until the condition holds again
+        start, end = state.false_stop
+        end = float(rows.times[known & ~stops & (rows.times >= start)].min(initial=end))
+        state.false_stop = start, end
+        stops &= (rows.times < start) | (rows.times >= end)
     words = np.concatenate([[state.stopped], stops[known]])
     stopped = words[np.cumsum(known)]
     starts = np.concatenate([words[:1], stopped[:-1]]) & ~stopped

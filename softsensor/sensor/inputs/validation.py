@@ -137,7 +137,7 @@ def start_inputs(settings: SensorSettings, earlier: InputState | None = None) ->
     inputs = len(settings.inputs)
     good_time, *recovery = np.full((3, inputs), -np.inf)
     return InputState(
-        RunningState(),
+        RunningState(false_stop=earlier.running.false_stop if earlier else None),
         start_checks(inputs),
         np.zeros(inputs),
         good_time,

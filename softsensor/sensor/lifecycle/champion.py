@@ -35,8 +35,9 @@ class Champion:
     ) -> "Champion":
         """A model that has learned the window. It goes on from `blend`, if all in that stands."""
         if len(model.examples):
-            return cls(model, Blend(model.tuned, window.standing(model.examples)), window.tags)
-        entries, features = window.entries(model.since), model.features_among(window.tags)
+            examples = window.standing(model.examples, model.scope)
+            return cls(model, Blend(model.tuned, examples), window.tags)
+        entries, features = window.entries(model.scope), model.features_among(window.tags)
         if blend is not None and (not entries or _leads(blend.examples, entries)):
             if news := entries[len(blend.examples) :]:
                 blend.learn(window.examples(features, news))

@@ -1,13 +1,13 @@
 """A trained model, as plain data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from math import inf
+from dataclasses import dataclass, field, replace
 
 from softsensor.arrays import Floats
 from softsensor.models.dynamic.data import Examples
 from softsensor.models.dynamic.features import LaggedMeans
 from softsensor.models.dynamic.tuning import Hyperparameters
+from softsensor.sensor.history.scope import Scope
 from softsensor.sensor.inputs.layout import positions
 from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.settings import SensorSettings
@@ -42,7 +42,7 @@ class Model:
     window: tuple[float, float]  # the first and last sampling times that it was trained on
     lab_results: int
     examples: Examples  # empty in a running sensor, which derives them from its rows and ledger
-    since: float = -inf  # it learns no earlier result, as the plant or the lab was different then
+    scope: Scope = field(default_factory=Scope)
 
     def features_among(self, tags: Sequence[str]) -> LaggedMeans:
         """Its features, for rows whose columns are these tags."""

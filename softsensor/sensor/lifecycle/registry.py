@@ -82,6 +82,11 @@ class ModelRegistry:
     def took_over(self) -> float:
         return -inf if self.state.took_over is None else self.state.took_over
 
+    @property
+    def ramp_ends(self) -> float:
+        """When the estimates will be the champion's alone."""
+        return self.took_over + RAMP_ROWS * (self._rows.state.period or 1)
+
     def ramp(self, times: Floats) -> Floats:
         """What is left of the step in the estimate at the last swap."""
         rows = (times - self.took_over) / (self._rows.state.period or 1)

@@ -27,11 +27,13 @@ class Schedule:
     changed_at: float | None = None
     since_change: int | None = None  # lab results since then, until a new model answers it
     unfamiliar: int = 0  # lab results that came in unfamiliar rows since the last request
+    still_unfamiliar: bool = False  # the latest of all did
     awaits_inputs: bool = False  # changed settings want a challenger, once its inputs are known
 
     def count(self, results: int, unfamiliar: bool = False) -> None:
         self.fresh += results
         self.unfamiliar += results * unfamiliar
+        self.still_unfamiliar = unfamiliar
         if self.since_change is not None:
             self.since_change += results
             if self.since_change > LASTING_CHANGE:
@@ -62,7 +64,9 @@ class Schedule:
         if self.unfamiliar >= max(AFTER_CHANGE, learned / 50):
             return "inputs"
         if every is None:
-            return "schedule" if self.fresh >= max(learned / 10, FEWEST) else None
+            # A model from just after a change knows neither side, and would hide what has moved.
+            unsettled = self.still_unfamiliar or 0 < since < AFTER_CHANGE
+            return "schedule" if self.fresh >= max(learned / 10, FEWEST) and not unsettled else None
         return "schedule" if now >= (self.last or -inf) + every else None
 
     def start(self, trigger: str, now: float | None) -> None:

@@ -1,6 +1,6 @@
 """Training a challenger: data in, model out, wherever it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,17 +8,19 @@ import numpy as np
 
 from softsensor.arrays import Bools, Rows
 from softsensor.errors import describe
-from softsensor.models.comparison import beats
+from softsensor.models.comparison import FEWEST, beats, rms
 from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import Examples, KnownLag, TrainingData, TuningOptions
 from softsensor.models.dynamic.tuning import Hyperparameters, tune
 from softsensor.search.workers import Progress, Workers, one_blas_thread, stage
+from softsensor.sensor.history.outliers import up_to_last_sound
+from softsensor.sensor.history.scope import Scope, find_conversion
 from softsensor.sensor.inputs.faults import possible_range
 from softsensor.sensor.inputs.profile import InputProfile, learn_profile
 from softsensor.sensor.inputs.rescaling import Rescaling, converted, in_force, with_known_ranges
 from softsensor.sensor.lifecycle.model import Model, Trial
 from softsensor.sensor.records import BAD
-from softsensor.sensor.settings import SensorSettings, TagSettings
+from softsensor.sensor.settings import MIN_LAB_RESULTS, SensorSettings, TagSettings
 
 _FEW = 100  # lab results, below which a model since a change is tuned on its trial too
 
@@ -36,7 +38,8 @@ class RetrainRequest:
     raw: Rows | None  # the latest rows as they came, to bring the profile up to date
     usable: Bools  # which of the window's rows show the plant at work
     rescalings: Sequence[Rescaling] = ()
-    starts: Sequence[float] = (-np.inf,)  # train from the first, unless a second is clearly better
+    scopes: Sequence[Scope] = (Scope(),)  # train on the first, unless another is clearly better
+    leap: tuple[Scope, float] | None = None  # the lab's units may have left a scope's at a time
 
 
 @dataclass(frozen=True)
@@ -71,34 +74,35 @@ def retrain(
 def _train(request: RetrainRequest, workers: Workers, progress: Progress | None) -> Model:
     """Tune on all but the latest lab results, then try the model on those."""
     settings, seed, first = request.settings, request.seed, request.previous is None
-    options, whole = tuning_options(settings), request.window
-    earlier = np.arange(len(whole.sampled)) < len(whole.sampled) - request.held_out
+    whole, options = request.window, tuning_options(settings)
+    seen, held_out = whole[: -request.held_out], whole.latest(request.held_out)
 
-    def examples_for(tuned: Hyperparameters, window: TrainingData) -> Examples:
-        x = tuned.features.at(window.rows, window.sampled)
-        return Examples(window.sampled, window.known, x, window.values)
+    def blend_of(window: TrainingData, report: Progress | None = None) -> Blend:
+        tuned = tune(window, options, seed, workers, request.previous, report)
+        return Blend(tuned, _examples(tuned, window))
 
-    def tried(since: float, report: Progress | None) -> tuple[Hyperparameters, Trial]:
-        seen = whole[earlier & (whole.sampled >= since)]
-        tuned = tune(seen, options, seed, workers, request.previous, report)
-        blend, latest = (
-            Blend(tuned, examples_for(tuned, seen)),
-            examples_for(tuned, whole[~earlier]),
-        )
+    def tried(scope: Scope, report: Progress | None = None) -> tuple[Hyperparameters, Trial]:
+        blend = blend_of(_within(seen, scope), report)
+        latest = _examples(blend.tuned, _within(held_out, scope))
         blind = estimates = blend.predict(latest.sampled, latest.x)
         if whole.timed:
             blend.learn(latest)
-            estimates = blend.unseen(request.held_out)
-        return tuned, Trial(latest.sampled, latest.y, estimates, blind)
+            estimates = blend.unseen(len(latest))
+        return blend.tuned, Trial(latest.sampled, latest.y, estimates, blind)
 
-    since, *later = request.starts
-    tuned, trial = tried(since, stage(progress, 0, 0.5 if first else 1))
-    for start in later:
-        other, its_trial = tried(start, None)
-        if beats(its_trial.errors, trial.errors, margin=0.25, standard_errors=1):
-            since, tuned, trial = start, other, its_trial
-    window = whole[whole.sampled >= since]
-    if first or (since > -np.inf and len(window.values) < _FEW):
+    scope, *others = request.scopes
+    if request.leap and (in_new_units := _in_new_units(seen, *request.leap, blend_of)):
+        others.insert(0, in_new_units)
+    tuned, trial = tried(scope, stage(progress, 0, 0.5 if first else 1))
+    for other in others:
+        its_tuned, its_trial = tried(other)
+        ours = its_trial.errors[np.isin(its_trial.sampled, trial.sampled)]
+        theirs = trial.errors[np.isin(trial.sampled, its_trial.sampled)]
+        # A conversion loses no results, so it needs no margin.
+        if rms(ours) < rms(theirs) if other.earlier else beats(ours, theirs, 0.25, 1):
+            scope, tuned, trial = other, its_tuned, its_trial
+    window = _within(whole, scope)
+    if first or (scope.start > -np.inf and len(window.values) < _FEW):
         # There is no champion to beat, or too few results to do without those that were held out.
         tuned = tune(window, options, seed, workers, request.previous, stage(progress, 0.5, 1))
     scales = [in_force(request.rescalings, tag, np.inf).scale for tag in settings.inputs]
@@ -110,13 +114,42 @@ def _train(request: RetrainRequest, workers: Workers, progress: Progress | None)
         period=window.period,
         seed=seed,
         tuned=replace(tuned, effects=[replace(one, gain=one.gain / by) for one, by in gains]),
-        profile=_profile(request, since, trial),
+        profile=_profile(request, scope.start, trial),
         trial=trial,
         window=(float(np.min(window.sampled)), float(np.max(window.sampled))),
         lab_results=len(window.values),
-        examples=examples_for(tuned, window),
-        since=since,
+        examples=_examples(tuned, window),
+        scope=scope,
     )
+
+
+def _examples(tuned: Hyperparameters, window: TrainingData) -> Examples:
+    x = tuned.features.at(window.rows, window.sampled)
+    return Examples(window.sampled, window.known, x, window.values)
+
+
+def _within(window: TrainingData, scope: Scope) -> TrainingData:
+    values = scope.values(window.sampled, window.values)
+    return replace(window, values=values)[np.isfinite(values)]
+
+
+def _in_new_units(
+    window: TrainingData, scope: Scope, since: float, blend_of: Callable[[TrainingData], Blend]
+) -> Scope | None:
+    """The scope with its results converted, by how a model of them misses the later ones."""
+    window = _within(window[np.argsort(window.sampled)], scope)
+    before, after = window[window.sampled < since], window[window.sampled >= since]
+    if len(before.values) < MIN_LAB_RESULTS or len(after.values) < FEWEST:
+        return None
+    before = before[: up_to_last_sound(before.values)]
+    if before.sampled[-1] < scope.since:
+        return None
+    blend = blend_of(replace(before[np.argsort(before.known)], changed_at=None))
+    expected = blend.predict(after.sampled, _examples(blend.tuned, after).x)
+    latest = blend.examples[len(blend.examples) // 2 :]
+    noise = rms(blend.unseen(len(latest)) - latest.y) * np.sqrt(2)
+    scale, offset = find_conversion(before.values[-100:], expected, after.values, noise)
+    return scope.converted(float(before.sampled[-1]), since, scale, offset)
 
 
 def _profile(request: RetrainRequest, since: float, trial: Trial) -> InputProfile:

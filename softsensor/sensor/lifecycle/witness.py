@@ -32,8 +32,8 @@ class Witness:
             return None
         first = run[0]
         model = self._registry.last_served(champion.model.settings, first.sampled) or champion.model
-        since = model.since if model.since < first.sampled else -np.inf
-        if not (earlier := [e for e in window.entries(since) if e.sampled < first.sampled]):
+        scope = model.scope if model.scope.since < first.sampled else None
+        if not (earlier := [e for e in window.entries(scope) if e.sampled < first.sampled]):
             return [LabState.ACCEPTED] * len(run)
         before = self._before
         if not (before and before.model is model and before.has_learned(earlier)):
@@ -47,6 +47,8 @@ class Witness:
         """Those of some results that the champion, now that it has forgotten them, is far from."""
         champion, forgotten = self._registry.champion, sorted(forgotten, key=lambda e: e.sampled)
         assert champion is not None
+        if not champion.model.scope.is_borne_out(champion.examples):
+            return forgotten  # it is near them only because it took their units for its own
         sampled, _, values = lab_columns(forgotten)
         errors = champion.blend.unseen(_ERRORS) - champion.examples.y[-_ERRORS:]
         misses = champion.estimate(sampled, self._rows.cleaned) - values

@@ -98,7 +98,7 @@ class Monitor:
         latest, old = champion.examples[-REFERENCE_RESULTS:], self.state.calibration
         errors = champion.blend.unseen(len(latest)) - latest.y
         for at, entry in enumerate(map(ledger.find, latest.sampled.tolist())):
-            if entry and entry.error is not None and entry.sampled < since:
+            if entry and entry.error is not None and (old.since or -inf) < entry.sampled < since:
                 errors[at] = entry.error
         noted = takewhile(lambda entry: entry.sampled >= since, ledger.before())
         # The earliest of all its estimates rest on next to nothing.
@@ -108,7 +108,7 @@ class Monitor:
     def reassess(self, ledger: Ledger, champion: Champion, took_over: float) -> None:
         settings, values, trial = self._settings, champion.examples.y, champion.model.trial
         tolerance = settings.tolerance or float(values.std()) / 2
-        calibration, since = self.state.calibration, champion.model.since
+        calibration, since = self.state.calibration, champion.model.scope.since
         performance = measure(ledger, calibration, took_over, tolerance, since)
         low, high = float(values.min()), float(values.max())
         possible = self._without_model.range

@@ -24,6 +24,7 @@ MIN_REFERENCE = 10
 _EVIDENCE_NEEDED = 6.0
 _ALIEN = 10.0  # spans of the recent results
 _CEILING = 2.0
+_CALM = 20  # the latest errors, of which the largest limits the interval
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def measure(
     pool = np.append(state.trial, errors[sampled > (state.since or -inf)])
     typical = half_width(pool[-INTERVAL_RESULTS:])
     # Old misses must not keep the interval wide, once no recent error comes anywhere near it.
-    calm = 2 * np.abs(pool[-RECENT:]).max() if len(pool) > RECENT else inf
+    calm = 2 * np.abs(pool[-_CALM:]).max() if len(pool) > _CALM else inf
     typical, width = min(typical, calm), min(typical * exp(state.stretch), calm)
 
     drift = changed_at = None

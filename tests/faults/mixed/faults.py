@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.faults.mixed.plant import BAD_STATUS, log_uniform, wander
+from tests.faults.mixed.plant import BAD_STATUS, log_uniform, smoothed, wander
 
 UNITS = ((1000, 0), (0.001, 0), (10, 0), (0.1, 0), (3.6, 0), (1 / 3.6, 0), (14.5, 0), (1.8, 32))
 """Changes of units, each as a factor and an offset."""
@@ -95,7 +95,7 @@ def plant_gain(plant, rng, rows):
 
 
 def tag_wakes(plant, rng, rows):
-    """A nearly constant tag, which has no effect on the target, starts to move."""
+    """A nearly constant tag starts to move. It may act on the target, once it moves enough."""
     at, for_good = _one_of(rng, plant.columns("quiet")), rng.random() < 0.6
     awake = slice(rows.start, len(plant.times)) if for_good else rows
     count, size = awake.stop - awake.start, log_uniform(rng, 0.003, 30)
@@ -104,6 +104,10 @@ def tag_wakes(plant, rng, rows):
     growth = np.append(growth, np.ones(count))[:count]
     plant.values[awake, at] += size * plant.tags[at].spread * movement * growth
     detail = f"{_names(plant, [at])} by {size * 1e4:.0f} last digits{' for good' * for_good}"
+    if rng.random() < 0.3:
+        effect = _either_way(rng, 0.1, 0.5) * min(size, 1)
+        plant.truth[awake] += effect * plant.sd * smoothed(movement * growth, 3).clip(-5, 5)
+        detail += f", with a gain of {effect:+.2f}"
     return detail, rows.start if for_good else rows.stop
 
 
@@ -230,6 +234,13 @@ def lab_slips(plant, rng, rows):
     return f"{count} results {slip}, {word}", _row_at(plant, last)
 
 
+def lab_stuck(plant, rng, rows):
+    """An analyser's sample line is blocked, so it goes on measuring the same sample."""
+    results = plant.results_in(slice(rows.start, rows.stop + 2 * plant.rows_per_result))
+    plant.lab_offset[results] = plant.truth[rows.start] - plant.truth[plant.samples[results]]
+    return f"{len(results)} results", _row_at(plant, plant.lab_known[results[-1]])
+
+
 def lab_silent(plant, rng, rows):
     plant.lab_sent[results := plant.results_in(rows)] = False
     return f"{len(results)} results", rows.stop
@@ -289,7 +300,8 @@ FAULTS = {
         *(stop, plant_offset, plant_gain),
         *(tag_wakes, revamp, spikes, frozen, dead_transmitter, sentinel, bad_status),
         *(silent, setpoint_silent, gap, gateway_behind, store_and_forward, clock_ahead),
-        *(lab_units, lab_slips, lab_silent, lab_late, lab_repeated, settings, restart, kill),
+        *(lab_units, lab_slips, lab_stuck, lab_silent, lab_late, lab_repeated),
+        *(settings, restart, kill),
     )
 }
 """In the order in which they are applied, which is the order in which a reading meets them."""
