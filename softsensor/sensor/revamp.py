@@ -64,7 +64,7 @@ def rescaled(snapshot: Snapshot, champion: Champion) -> Snapshot | None:
     # Readings that pass the checks are in doubt only while the estimates from them keep missing.
     if not rms(np.array([entry.error or 0.0 for entry in labs[-MOVED_FOR:]])) > usual:
         return None
-    matter = [tag for tag, share in importance.items() if share >= _SLIGHT]
+    matter = [tag for tag, share in importance.items() if share >= _SLIGHT / len(importance)]
     if found := moves.of_used_tags(matter, earliest, by):
         new = _with(snapshot, found)
         errors, present = replayed(champion, min(one.since for one in found), new, snapshot)

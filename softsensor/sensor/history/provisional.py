@@ -30,9 +30,10 @@ def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list
     near = max(float(misses[held][:2].max()), surprise) / 3
     fitting = int(np.append(misses[::-1] > near, True).argmax())
     published = np.array([entry.error or 0.0 for entry in run[len(run) - fitting :]])
-    misled = fitting >= CONTRADICTING[0] and rms(published) > max(
-        surprise, 2 * rms(errors[-fitting:])
-    )
+    # So few must agree closely. Otherwise they may be a second fault that hides a real change.
+    close = rms(errors[-CONTRADICTING[0] :]) < max(1.5 * half_width, near / 3)
+    misled = fitting >= CONTRADICTING[0] and close
+    misled = misled and rms(published) > max(surprise, 2 * rms(errors[-fitting:]))
     # After a change of gain, results agree whenever its tag is near its mean, and then miss again.
     relapses = int((misses[: len(run) - fitting] <= near).sum())
     if misled or fitting >= min(CONTRADICTING[1] + relapses, len(run), HELD // 2):

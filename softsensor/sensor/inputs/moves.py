@@ -70,7 +70,7 @@ class Moves:
         return float(np.append(self.raw.times[read], inf)[stayed[-1] + 1 if len(stayed) else 0])
 
     def _stepped_at(self, column: int, after: float) -> float:
-        """The time of the largest lasting step, if it is as large as a spike."""
+        """The time of the last lasting step that is as large as a spike."""
         read = np.isfinite(self._known[:, column]) & (self.raw.times >= after)
         times, values = self.raw.times[read], self._known[read, column]
         if len(values) < 2 * _LAG:
@@ -79,8 +79,8 @@ class Moves:
         middle = _LAG // 2
         lasting = np.median(windows[:, middle:], axis=1) - np.median(windows[:, :middle], axis=1)
         steps = np.minimum(np.abs(lasting), np.abs(windows[:, middle] - windows[:, middle - 1]))
-        at = int(steps.argmax())
-        return float(times[at + middle]) if steps[at] > self.profile.limits.spike[column] else inf
+        large = np.flatnonzero(steps > self.profile.limits.spike[column])
+        return float(times[large[-1] + middle]) if len(large) else inf
 
     def _readings(self, column: int, since: float) -> Floats:
         readings: Floats = self.raw.values[self.raw.times >= since, column]

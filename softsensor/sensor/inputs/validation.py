@@ -84,6 +84,7 @@ class Recovery:
         times: Floats,
         faults: Codes,
         stepped: Bools,
+        odd: Bools,
         period: float,
         influence: Influence | None,
     ) -> Bools:
@@ -92,19 +93,21 @@ class Recovery:
         Filled values stay in the model's lags. They also stay in its correction, until new lab
         results outweigh those that went with them. A gap of a few rows does not count. A step
         unlike any before does, since only the lab can tell whether the plant or the tag made it.
+        An `odd` reading was used, though it is far from any before, and stays in the lags too.
         """
         sound = faults == 0
         sound_at = last_time(times, sound, self.sound)
         self.sound = sound_at[-1].copy()
-        if influence is None or (sound.all() and not stepped.any() and self.until.max() < times[0]):
+        calm = sound.all() and not (stepped | odd).any()
+        if influence is None or (calm and self.until.max() < times[0]):
             return np.zeros(faults.shape, bool)
         lasted = np.where(stepped, np.inf, times[:, None] - sound_at)
-        counts = (faults >= Fault.FROZEN) | (lasted > PERSISTENCE * period)
+        counts = (faults >= Fault.FROZEN) | (lasted > PERSISTENCE * period) | odd
         counts &= influence.matters
         ends = times[:, None] + influence.reach + np.minimum(lasted, 2 * influence.lab_interval)
         until = np.maximum.accumulate(np.maximum(np.where(counts, ends, -np.inf), self.until))
         self.until = until[-1].copy()
-        recovering: Bools = sound & (times[:, None] <= until)
+        recovering: Bools = sound & ~odd & (times[:, None] <= until)
         return recovering
 
 
@@ -230,8 +233,9 @@ def screen(
             unfamiliar[part] = novelty.blame(values[part], good) | (checked.doubtful & good)
         if limits.timed:
             while_up = faults[part] * up[:, None]
+            odd = good & novelty.outside(read) if novelty else np.zeros_like(good)
             recovering[part] = state.recovery.follow(
-                chunk.times, while_up, checked.steps != 0, limits.period, influence
+                chunk.times, while_up, checked.steps != 0, odd, limits.period, influence
             )
     if switched_off:
         faults[:, switched_off] = Fault.OFF

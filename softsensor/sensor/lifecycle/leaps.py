@@ -45,11 +45,9 @@ def scopes_to_try(
 
     starts = [*starts, change or -inf, _input_leap(window)]
     since = max((at for at in starts if has(at, ENOUGH_SINCE_CHANGE)), default=-inf)
-    if since > present.since:
-        return [present, Scope(float(since))], leap
-    if present.since == -inf or (leap and leap[1] > present.since):
-        return [present], leap
-    return [present, Scope()] if present.earlier else [Scope(), present], leap
+    scopes = [present, Scope()] if present.earlier else [Scope(), present]
+    scopes += [Scope(float(since))] * bool(since > present.since)
+    return list(dict.fromkeys(scopes)), leap
 
 
 def _moves_far(window: TrainingData, scope: Scope, time: float) -> bool:

@@ -23,6 +23,7 @@ from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import MIN_LAB_RESULTS, SensorSettings, TagSettings
 
 _FEW = 100  # lab results, below which a model since a change is tuned on its trial too
+_OTHER_UNITS = 1.5  # the least factor
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _train(request: RetrainRequest, workers: Workers, progress: Progress | None)
     if request.leap and (in_new_units := _in_new_units(seen, *request.leap, blend_of)):
         others.insert(0, in_new_units)
     tuned, trial = tried(scope, stage(progress, 0, 0.5 if first else 1))
-    for other in others:
+    for other in (other for other in others if len(_within(held_out, other).values) >= FEWEST):
         its_tuned, its_trial = tried(other)
         ours = its_trial.errors[np.isin(its_trial.sampled, trial.sampled)]
         theirs = trial.errors[np.isin(trial.sampled, its_trial.sampled)]
@@ -149,6 +150,10 @@ def _in_new_units(
     latest = blend.examples[len(blend.examples) // 2 :]
     noise = rms(blend.unseen(len(latest)) - latest.y) * np.sqrt(2)
     scale, offset = find_conversion(before.values[-100:], expected, after.values, noise)
+    # A smaller move is the plant's, which may come back, and the model can learn it as it is.
+    level, span = np.median(before.values), np.ptp(before.values)
+    if max(scale, 1 / scale) < _OTHER_UNITS and abs(scale * level + offset - level) < span:
+        return None
     return scope.converted(float(before.sampled[-1]), since, scale, offset)
 
 
@@ -157,12 +162,14 @@ def _profile(request: RetrainRequest, since: float, trial: Trial) -> InputProfil
     window, profile, lately = request.window, request.profile, np.inf
     if request.raw is None:
         return profile
-    usable = request.usable & (window.rows.times >= since)
+    # No lab result has borne out the rows since the last one, in which a tag may have moved.
+    until = window.sampled.max() if request.previous else np.inf
+    usable = request.usable & (window.rows.times >= since) & (window.rows.times <= until)
     cleaned = Rows(window.rows.times[usable], window.rows.values[usable])
     settings = with_known_ranges(request.settings, request.rescalings)
     raw = converted(request.raw, request.rescalings, settings.inputs).after(since)
     if request.previous:
-        raw = _before_any_move(raw, profile, settings)
+        raw = _before_any_move(raw[: raw.times.searchsorted(until, "right")], profile, settings)
         lately = trial.sampled.min() if window.timed else lately
     return learn_profile(raw, cleaned, profile, settings, window.period, window.timed, lately)
 

@@ -24,6 +24,7 @@ MIN_REFERENCE = 10
 _EVIDENCE_NEEDED = 6.0
 _ALIEN = 10.0  # spans of the recent results
 _CEILING = 2.0
+_HELD = 12  # results in a row inside the interval, which show that it has caught up with drift
 _CALM = 20  # the latest errors, of which the largest limits the interval
 
 
@@ -100,10 +101,11 @@ def measure(
     unjoined = last.value if last and last is not latest and len(values) >= MIN_REFERENCE else None
     alien = unjoined is not None and abs(unjoined - values.mean()) > _ALIEN * np.ptp(values)
     far_off = own > 0 and abs(errors[-1]) > 2 * max(width, typical)
+    drifted = changed_at is not None and not all(covered[-_HELD:])
     warnings = {
         Reason.LAB_SUSPECT: latest is not None and latest.state is LabState.SUSPECT,
         Reason.LAB_PROVISIONAL: ledger.counts[LabState.PROVISIONAL] > 0,
-        Reason.LAB_DISAGREES: changed_at is not None or far_off or alien,
+        Reason.LAB_DISAGREES: drifted or far_off or alien,
         Reason.LOSING: beats(held[counts], ours[counts], margin=0.2, standard_errors=2.5),
     }
 
