@@ -6,6 +6,7 @@ from softsensor.arrays import Floats
 from softsensor.models.metrics import rmse
 
 FEWEST = 5
+_RELATED = 4.5  # standard errors
 
 
 def rms(errors: Floats) -> float:
@@ -24,3 +25,9 @@ def beats(errors: Floats, rival: Floats, margin: float, standard_errors: float) 
     runs = np.clip(noise[1:] @ noise[:-1] / (noise @ noise or 1), 0, 0.8)
     variance = gain.var(ddof=1) / len(gain) * (1 + runs) / (1 - runs)
     return bool(gain.mean() > standard_errors * np.sqrt(variance))
+
+
+def related(one: Floats, other: Floats) -> bool:
+    """Whether two series around zero are correlated, either way, far beyond chance."""
+    shared, whole = (one @ other) ** 2, (one @ one) * (other @ other)
+    return bool(shared * (len(one) - 1) > _RELATED**2 * (whole - shared))

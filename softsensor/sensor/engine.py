@@ -338,7 +338,9 @@ class Engine:
             self._open(amended, champion.blend)
         entries = self._window.entries()
         number, held_out = self._schedule.next_request(len(entries), first=champion is None)
-        request = request_for(self.snapshot(), settings, entries, number, held_out)
+        assert self._learning.influence is not None
+        matters = self._learning.influence.matters
+        request = request_for(self.snapshot(), settings, entries, number, held_out, matters)
         return Events(labs=[change.entry for change in changes], request=request)
 
     def deliver(self, trained: Retrained) -> Events:

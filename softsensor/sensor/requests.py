@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from softsensor.arrays import Rows
+from softsensor.arrays import Bools, Rows
 from softsensor.models.dynamic.data import TrainingData
 from softsensor.sensor.amendments import history_of
 from softsensor.sensor.history.rows import BLOCK
@@ -26,6 +26,7 @@ def request_for(
     entries: Sequence[LabEntry],
     number: int,
     held_out: int,
+    matters: Bools,
 ) -> RetrainRequest:
     """For a model with these settings, whose inputs are among the tags that are recorded."""
     state, rows, raw, profile = snapshot.state, snapshot.rows, snapshot.raw, snapshot.profile
@@ -41,7 +42,9 @@ def request_for(
     period = history_of(snapshot).period
     window = TrainingData(inputs, sampled, known, values, period, state.timed, change)
     open_change = change if champion and state.schedule.since_change is not None else None
-    scopes, leap = scopes_to_try(window, champion.scope if champion else Scope(), open_change)
+    filled = np.count_nonzero(rows.faults[:, matters], axis=1) > 0
+    scope = champion.scope if champion else Scope()
+    scopes, leap = scopes_to_try(window, scope, open_change, filled)
     if (since := max(*(scope.since for scope in scopes), leap[1] if leap else -inf)) > -inf:
         count = int((sampled >= since).sum())
         held_out, widen = min(held_out, max(count - AFTER_CHANGE, count // 2)), True

@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from softsensor.arrays import Floats, Rows
-from softsensor.models.comparison import FEWEST, beats, rms
+from softsensor.models.comparison import FEWEST, beats, related, rms
 from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import Examples
 from softsensor.sensor.amendments import cleaned_again, inputs_after
@@ -15,7 +15,7 @@ from softsensor.sensor.inputs.moves import Moves
 from softsensor.sensor.inputs.rescaling import Rescaling
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.monitoring.intervals import Calibration
-from softsensor.sensor.records import lab_columns
+from softsensor.sensor.records import errors_of, lab_columns
 from softsensor.sensor.state import Snapshot
 
 MOVED_FOR = 8
@@ -26,7 +26,6 @@ DEAD_FOR = 24
 """Lab results without an estimate, after which any conversion is better than none."""
 _REPLAYED, _COMPARED = 240, 60  # the latest results
 _SEVERAL = 3  # live transmitters that do not all fail at once
-_RELATED = 4.5  # standard errors of a correlation, which chance seldom gives
 _SLIGHT = 0.05  # a share of the importance that is too small for the lab to tell
 
 
@@ -55,20 +54,22 @@ def rescaled(snapshot: Snapshot, champion: Champion) -> Snapshot | None:
         if len(errors) < FEWEST or (rms(errors) < usual and rms(errors) <= rms(present)):
             return new
         dead = not rows.usable[rows.times >= earliest].any()
-        likely = len(found) >= _SEVERAL or _related(errors - present, present)
+        # Tags that act in a new way still move together with what the filled values miss.
+        likely = len(found) >= _SEVERAL or related(errors - present, present)
         better = beats(errors, present, margin=0.3, standard_errors=1)
         if dead or better or (likely and len(errors) >= JUDGED_BY):
             new.state.monitor.calibration = Calibration(errors, float(rows.times[-1]))
             return new
 
-    # Readings that pass the checks are in doubt only while the estimates from them keep missing.
-    if not rms(np.array([entry.error or 0.0 for entry in labs[-MOVED_FOR:]])) > usual:
+    # Readings that pass the checks are in doubt only while estimates miss, or there are none.
+    if rms(errors_of(labs[-MOVED_FOR:])) <= usual:
         return None
     matter = [tag for tag, share in importance.items() if share >= _SLIGHT / len(importance)]
-    if found := moves.of_used_tags(matter, earliest, by):
+    if found := moves.of_used_tags(matter, labs[-2 * DEAD_FOR :][0].sampled, by):
         new = _with(snapshot, found)
         errors, present = replayed(champion, min(one.since for one in found), new, snapshot)
-        if len(errors) >= FEWEST and rms(errors) < rms(present) / (2 if rms(errors) < usual else 3):
+        better = beats(errors, present, margin=0.25, standard_errors=1) and rms(errors) < usual
+        if better or beats(errors, present, margin=0.5, standard_errors=0):
             new.state.monitor.calibration = Calibration(errors, float(rows.times[-1]))
             return new
     return None
@@ -100,9 +101,3 @@ def replayed(champion: Champion, since: float, *snapshots: Snapshot) -> list[Flo
         blend = Blend(champion.model.tuned, Examples(sampled, known, x, values))
         errors.append(blend.unseen(count) - values[-count:])
     return errors
-
-
-def _related(added: Floats, missed: Floats) -> bool:
-    """Tags that act in a new way still move together with what the filled values miss."""
-    shared, whole = (added @ missed) ** 2, (added @ added) * (missed @ missed)
-    return bool(shared * (len(added) - 1) > _RELATED**2 * (whole - shared))

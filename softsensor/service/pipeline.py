@@ -23,7 +23,7 @@ from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
 from softsensor.sensor.lifecycle.training import Retrained, RetrainRequest
-from softsensor.sensor.records import VALID_FOR, LabResult, LabState
+from softsensor.sensor.records import LEARNED, VALID_FOR, LabResult
 from softsensor.service.actions import Command, apply
 from softsensor.service.commands import Answer
 from softsensor.service.kafka.consumer import Consumer, partition_of
@@ -78,7 +78,7 @@ class _Past:
 
     def sampled(self) -> Floats:
         entries = self._pipeline.engine.lab_entries
-        return np.array([entry.sampled for entry in entries if entry.state is LabState.ACCEPTED])
+        return np.array([entry.sampled for entry in entries if entry.state in LEARNED])
 
     def rewind(self, time: float) -> Rows:
         pipeline = self._pipeline

@@ -124,6 +124,20 @@ def test_a_running_tag_in_new_units_does_not_stop_the_sensor_for_good(rig, healt
     assert with_reason(estimates, "plant_down")[-50:] == [*range(950, 1000)]
 
 
+@pytest.mark.parametrize("lab_too", [False, True])
+def test_a_running_tag_that_matters_and_stays_in_range_is_converted_too(lab_too):
+    plant = simulate(4, 3600, related=False, phi=0.95)
+    plant.readings[:, 1] = 80 + 8 * (plant.readings[:, 1] - 50)
+    running = Running(tag="reflux", above=40)
+    sensor, plant = Rig.build(plant, 2000, model="kelm", running=running).start()
+    plant.readings[ONSET:, 1] /= 3.6
+    factor = 10 if lab_too else 1
+    in_units(plant, factor)
+    estimates, _ = played(sensor, plant, 1600)
+    assert np.abs(estimates.estimate - plant.target)[after(50) :].mean() < 0.06 * factor
+    assert good(estimates[-100:]).mean() > 0.8
+
+
 @pytest.mark.parametrize("sign", ["idle flow", "steady results", "results follow no input"])
 def test_an_analyser_that_reports_through_a_stop_does_not_end_it(rig, sign):
     sensor, plant = rig.start(running=Running(tag="pressure", above=30))
@@ -159,6 +173,15 @@ def test_in_the_labs_new_units_the_sensor_is_as_good_as_before(rig, healthy, fac
         again, rows = restarted(sensor.snapshot()), plant.rows.after(sensor.time)[:60]
         found, expected = (each.score(rows).estimates.upper for each in (again, sensor))
         np.testing.assert_allclose(found, expected, atol=1e-4 * factor)
+
+
+def test_the_lab_and_a_tag_can_change_their_units_together(rig):
+    sensor, plant = rig.start()
+    in_units(plant, 1.8, 32)
+    plant.readings[ONSET:, 0] = 1.8 * plant.readings[ONSET:, 0] + 32
+    estimates, _ = played(sensor, plant, after(70))
+    assert np.abs(estimates.estimate - plant.target[: after(70)])[after(50) :].mean() < 0.06 * 1.8
+    assert good(estimates[after(60) :]).mean() > 0.8
 
 
 def test_the_lab_can_go_back_to_its_old_units(rig):

@@ -55,6 +55,14 @@ def test_a_step_unlike_any_before_is_not_good_until_the_lab_has_spoken(rig):
     assert not good(run(sensor, plant, after(1)))[ONSET + 1 :].any()
 
 
+def test_a_far_reading_that_was_used_is_doubted_while_the_model_looks_back_on_it(rig):
+    sensor, plant = rig.start()
+    plant.readings[20:80, 0] += 12 * np.hanning(60)  # too smooth for a spike
+    estimates = run(sensor, plant, 200)
+    last = with_reason(estimates, "unfamiliar:feed")[-1]
+    assert last + 5 < with_reason(estimates, "recovering:feed")[-1] < last + 50
+
+
 @pytest.mark.parametrize("since", [0, 50])
 def test_a_setpoint_that_came_in_every_row_is_named_when_it_stops(rig, since):
     sensor, plant = rig.start()
@@ -223,6 +231,14 @@ def test_a_challenger_brings_its_limits_only_when_it_is_promoted(rig):
     assert not out_of_range(401)
     sensor.rollback()
     assert out_of_range(402)
+
+
+def test_a_challenger_does_not_take_rows_for_normal_that_no_result_has_borne_out(rig):
+    sensor, plant = rig.start()
+    plant.readings[405:, 0] += 20
+    run(sensor, plant, 419)
+    sensor.retrain_soon()
+    assert train(sensor.request_retraining().request).model.profile.novelty.high[0] < 60
 
 
 def test_a_model_promoted_by_hand_gets_a_fresh_record_and_is_watched(rig):

@@ -67,6 +67,19 @@ class Scope:
         )
         return Scope(since, tuple(earlier))
 
+    def unconverted(self) -> "Scope":
+        """As it was before its last change."""
+        if not self.earlier:
+            return Scope()
+        *rest, last = self.earlier
+        earlier = (
+            replace(
+                one, scale=one.scale / last.scale, offset=(one.offset - last.offset) / last.scale
+            )
+            for one in rest
+        )
+        return Scope(last.start, tuple(earlier))
+
     def is_borne_out(self, learned: Examples) -> bool:
         """Whether the results since the change are still more like converted ones than not."""
         new, old = learned.y[learned.sampled >= self.since], learned.y[learned.sampled < self.since]

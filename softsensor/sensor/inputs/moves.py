@@ -1,19 +1,25 @@
 """Finds the tags that may have moved to a new scale, when, and what would convert them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from softsensor.arrays import Codes, Floats, Rows
 from softsensor.sensor.inputs.profile import InputProfile
-from softsensor.sensor.inputs.rescaling import Rescaling, converted, find_rescaling, in_force
+from softsensor.sensor.inputs.rescaling import (
+    Rescaling,
+    converted,
+    familiar_range,
+    find_rescaling,
+    in_force,
+)
 from softsensor.sensor.records import Fault
 from softsensor.sensor.settings import SensorSettings
 
+_LASTS = 24  # rows on either side of a step, which a burst of spikes does not fill
 _LAG = 8  # over so many rows, a wandering tag moves much further than in one
 
 
@@ -42,17 +48,18 @@ class Moves:
                 alive |= bool(far_off[column]) and self._keeps_moving(column, since)
         return found if alive else []
 
-    def of_used_tags(self, tags: Sequence[str], after: float, by: float) -> list[Rescaling]:
-        """Of tags that became unfamiliar, made a step unlike any before, or moved with others."""
-        found = []
-        together = max((one.since for one in self.rescalings), default=-inf)
-        for tag in tags:
-            column, last = self.settings.inputs.index(tag), in_force(self.rescalings, tag, inf)
-            step = self._stepped_at(column, after)
-            for since in self._left_at(column), step, together:
-                if max(after, last.since) < since <= by:
-                    found.append(self._conversion(column, since, stepped=since == step))
-                    break
+    def of_used_tags(self, matter: Collection[str], after: float, by: float) -> list[Rescaling]:
+        """Of tags that are unfamiliar. Those that `matter` may also just have made a step unlike
+        any before, or have moved with others.
+        """
+        found, together = [], max((one.since for one in self.rescalings), default=-inf)
+        unfamiliar = self.profile.novelty.outside(self.cleaned.values[-1])
+        for column, tag in enumerate(self.settings.inputs):
+            if tag in matter or unfamiliar[column]:
+                step, last = self._stepped_at(column, after), in_force(self.rescalings, tag, inf)
+                times = self._left_at(column), step, together
+                since = next((at for at in times if max(after, last.since) < at <= by), None)
+                found.append(since and self._conversion(column, since, stepped=since == step))
         return [one for one in found if one]
 
     @cached_property
@@ -61,8 +68,8 @@ class Moves:
 
     def _left_at(self, column: int) -> float:
         """The time of the first reading after the last three in a row that were familiar."""
-        novelty, values = self.profile.novelty, self._known[:, column]
-        familiar = (values >= novelty.low[column]) & (values <= novelty.high[column])
+        values, (low, high) = self._known[:, column], familiar_range(self.profile, column)
+        familiar = (values >= low) & (values <= high)
         read = np.isfinite(values) & (~familiar | (self.raw.values[:, column] != 0))
         stayed = np.flatnonzero(
             np.convolve([*familiar[read], False], np.ones(3))[: read.sum()] == 3
@@ -70,17 +77,15 @@ class Moves:
         return float(np.append(self.raw.times[read], inf)[stayed[-1] + 1 if len(stayed) else 0])
 
     def _stepped_at(self, column: int, after: float) -> float:
-        """The time of the last lasting step that is as large as a spike."""
+        """The time of the largest step that lasts, if it is as large as a spike."""
         read = np.isfinite(self._known[:, column]) & (self.raw.times >= after)
         times, values = self.raw.times[read], self._known[read, column]
-        if len(values) < 2 * _LAG:
-            return inf
-        windows = sliding_window_view(values, _LAG)
-        middle = _LAG // 2
-        lasting = np.median(windows[:, middle:], axis=1) - np.median(windows[:, :middle], axis=1)
-        steps = np.minimum(np.abs(lasting), np.abs(windows[:, middle] - windows[:, middle - 1]))
-        large = np.flatnonzero(steps > self.profile.limits.spike[column])
-        return float(times[large[-1] + middle]) if len(large) else inf
+        jumps, largest, time = np.abs(np.diff(values)), self.profile.limits.spike[column], inf
+        for at in (np.flatnonzero(jumps > largest) + 1).tolist():
+            before, later = values[max(at - _LASTS, 0) : at], values[at : at + _LASTS]
+            if (step := min(jumps[at - 1], abs(np.median(later) - np.median(before)))) > largest:
+                largest, time = step, float(times[at])
+        return time
 
     def _readings(self, column: int, since: float) -> Floats:
         readings: Floats = self.raw.values[self.raw.times >= since, column]
@@ -103,10 +108,7 @@ class Moves:
         now = in_force(self.rescalings, tag, inf)
         earlier = [Rescaling(tag, -inf), *(one for one in self.rescalings if one.tag == tag)]
         earlier = [one for one in earlier if not (stepped and one == now)]
-        before = past[past != 0][-1] if past.any() else 0.0
-        found = find_rescaling(
-            readings, before, column, self.profile, Rescaling(tag, since), earlier
-        )
+        found = find_rescaling(readings, past, column, self.profile, Rescaling(tag, since), earlier)
         return found if found and (found.scale, found.offset) != (now.scale, now.offset) else None
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from softsensor.arrays import Floats, Rows
-from softsensor.sensor.inputs.limits import MIN_CHANGES, jump_limits
+from softsensor.sensor.inputs.limits import MIN_CHANGES
 from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.settings import SensorSettings
 
@@ -55,27 +55,41 @@ def with_known_ranges(settings: SensorSettings, rescalings: Sequence[Rescaling])
     return settings.model_copy(update={"tags": tags}) if rescalings else settings
 
 
+def familiar_range(profile: InputProfile, column: int) -> tuple[float, float]:
+    novelty, limits = profile.novelty, profile.limits
+    low, high = max(novelty.low[column], limits.low[column]), novelty.high[column]
+    return float(low), float(min(high, limits.high[column]))
+
+
 def find_rescaling(
     readings: Floats,
-    before: float,
+    past: Floats,
     column: int,
     profile: InputProfile,
     new: Rescaling,
     earlier: Sequence[Rescaling],
 ) -> Rescaling | None:
-    """What brings a tag's readings since it moved back to where it stood `before`, if anything.
+    """What brings a tag's readings since it moved into line with its `past`, if anything.
 
     A scale that it has had already is tried first. Otherwise the size of its moves tells whether
     it was multiplied or shifted, and it is taken to have gone on without a step.
     """
-    novelty, moves = profile.novelty, None
-    changes = readings[np.diff(readings, prepend=np.nan) != 0]  # a sentinel then counts only once
-    settled = changes[len(changes) // 3 :]
+    novelty, moves, (low, high) = profile.novelty, None, familiar_range(profile, column)
+    before, changes, old = (
+        past[past != 0][-1] if past.any() else 0.0,
+        *map(_changes, (readings, past)),
+    )
+    settled = changes[len(changes) // 5 :]
     if len(settled) >= MIN_CHANGES / 2:
-        old, now = profile.limits.jump[column], jump_limits(settled)[0]
-        moves = now / old if np.isfinite(old + now) else settled.std() / novelty.scale[column]
+        if len(old) >= MIN_CHANGES:
+            moves = _usual_move(settled) / _usual_move(old)
+        else:
+            moves = float(settled.std() / novelty.scale[column])
     options = [(one.scale, one.offset) for one in earlier]
-    for known, read in (before, readings[0]), (novelty.mean[column], np.median(settled)):
+    for known, read in (
+        (before, readings[np.argmax(readings != 0)]),
+        (novelty.mean[column], np.median(settled)),
+    ):
         scales = [read / known, 1.0] if known * read > 0 else [1.0]
         if moves:
             scales = [min(scales, key=lambda scale: abs(np.log(scale / moves))), moves]
@@ -83,12 +97,23 @@ def find_rescaling(
     for scale, offset in options:
         found = Rescaling(new.tag, new.since, float(scale), float(offset))
         values = found.known(settled)
-        familiar = (values >= novelty.low[column]) & (values <= novelty.high[column])
+        familiar = (values >= low) & (values <= high)
         if familiar.mean() >= _FAMILIAR and 1 / _LIKE <= scale / (moves or scale) <= _LIKE:
             return found
     if moves is None:
         return None
     # It moves in a new way, as a tag does that used to stand still. Leave it room to go further.
-    scale = float(_ROOM * np.ptp(settled) / (novelty.high[column] - novelty.low[column]))
+    scale = float(_ROOM * np.ptp(settled) / (high - low))
     offset = float(np.median(settled) - scale * novelty.mean[column])
     return Rescaling(new.tag, new.since, scale, offset)
+
+
+def _changes(values: Floats) -> Floats:
+    """Without repeats, so that a sentinel or a shut valve counts only once."""
+    return np.extract(np.diff(values, prepend=np.nan) != 0, values)
+
+
+def _usual_move(values: Floats) -> float:
+    """The mean size of a move, with the largest fifth cut down."""
+    moves = np.abs(np.diff(values))
+    return float(np.minimum(moves, np.quantile(moves, 0.8)).mean())

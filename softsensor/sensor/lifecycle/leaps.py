@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 
-from softsensor.arrays import Floats
+from softsensor.arrays import Bools, Floats
 from softsensor.models.dynamic.data import TrainingData
 from softsensor.sensor.history.outliers import up_to_last_sound
 from softsensor.sensor.history.scope import Scope
@@ -12,15 +12,17 @@ from softsensor.sensor.lifecycle.schedule import AFTER_CHANGE
 from softsensor.sensor.settings import ENOUGH_SINCE_CHANGE, MIN_LAB_RESULTS
 
 _STOOD = 5  # results at the earlier level
+_SURE = 100  # results since a change, after which its conversion is not worked out again
 _LOOKS_BACK = 48  # rows, for most models
 
 
 def scopes_to_try(
-    window: TrainingData, present: Scope, change: float | None
+    window: TrainingData, present: Scope, change: float | None, filled: Bools
 ) -> tuple[list[Scope], tuple[Scope, float] | None]:
     """For a challenger, in order of preference; and where the lab's units may have changed.
 
     `present` is the champion's scope, and `change` is when the lab's errors say that one began.
+    `filled` are the rows in which an input that matters was faulty.
     """
     if not window.timed:
         return [Scope()], None
@@ -38,15 +40,15 @@ def scopes_to_try(
     leap = None
     if starts and starts[0] > present.since:
         leap = present, float(starts[0])
-    elif (
-        present.since > -inf and not present.earlier and _moves_far(window, Scope(), present.since)
-    ):
-        leap = Scope(), present.since
+    elif not has(present.since, _SURE) and _moves_far(window, present.unconverted(), present.since):
+        leap = present.unconverted(), present.since
 
     starts = [*starts, change or -inf, _input_leap(window)]
     since = max((at for at in starts if has(at, ENOUGH_SINCE_CHANGE)), default=-inf)
     scopes = [present, Scope()] if present.earlier else [Scope(), present]
-    scopes += [Scope(float(since))] * bool(since > present.since)
+    # While an input is filled in, the errors are its doing, and the earlier results still hold.
+    if since > present.since and filled[window.rows.times >= since].mean() < 0.5:
+        scopes.append(Scope(float(since)))
     return list(dict.fromkeys(scopes)), leap
 
 

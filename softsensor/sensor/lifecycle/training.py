@@ -99,8 +99,9 @@ def _train(request: RetrainRequest, workers: Workers, progress: Progress | None)
         its_tuned, its_trial = tried(other)
         ours = its_trial.errors[np.isin(its_trial.sampled, trial.sampled)]
         theirs = trial.errors[np.isin(trial.sampled, its_trial.sampled)]
-        # A conversion loses no results, so it needs no margin.
-        if rms(ours) < rms(theirs) if other.earlier else beats(ours, theirs, 0.25, 1):
+        # A first conversion loses nothing, so it needs no margin.
+        free = other.earlier and not scope.earlier and rms(ours) < rms(theirs)
+        if free or beats(ours, theirs, margin=0.25, standard_errors=1):
             scope, tuned, trial = other, its_tuned, its_trial
     window = _within(whole, scope)
     if first or (scope.start > -np.inf and len(window.values) < _FEW):
