@@ -11,8 +11,8 @@ from softsensor.sensor.records import LabEntry, LabState
 
 HELD = 40
 """A run that lasts for so many results is a real change."""
-CONTRADICTING = (2, 8)
-"""Results in a row that end a run: the first number if it misled the estimates, else the second."""
+CONTRADICTING = (2, 8, 20)
+"""Results in a row that end a run: if it misled the estimates, if they agree closely, or anyhow."""
 _LEAP = 3.0  # a miss this many times any before it is another event
 
 
@@ -29,14 +29,7 @@ def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list
     # The longer a sensor goes without results the more it errs, so a large miss allows for more.
     near = max(float(misses[held][:2].max()), surprise) / 3
     fitting = int(np.append(misses[::-1] > near, True).argmax())
-    published = np.array([entry.error or 0.0 for entry in run[len(run) - fitting :]])
-    # So few must agree closely. Otherwise they may be a second fault that hides a real change.
-    close = rms(errors[-CONTRADICTING[0] :]) < max(1.5 * half_width, near / 3)
-    misled = fitting >= CONTRADICTING[0] and close
-    misled = misled and rms(published) > max(surprise, 2 * rms(errors[-fitting:]))
-    # After a change of gain, results agree whenever its tag is near its mean, and then miss again.
-    relapses = int((misses[: len(run) - fitting] <= near).sum())
-    if misled or fitting >= min(CONTRADICTING[1] + relapses, len(run), HELD // 2):
+    if fitting and _contradicted(run, errors, fitting, near, half_width):
         # Those that are far, but far less so than the first ones, are a run of their own.
         verdicts = LabState.ACCEPTED, LabState.PROVISIONAL, LabState.SUSPECT
         return [verdicts[at] for at in np.searchsorted([surprise, max(near, surprise)], misses)]
@@ -48,6 +41,23 @@ def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list
     apart = np.abs(errors[start:] - level) > max(surprise, abs(level))
     held[start:] &= ~(outliers(errors[start:]) & apart)
     return [LabState.ACCEPTED if stands else LabState.SUSPECT for stands in held]
+
+
+def _contradicted(
+    run: Sequence[LabEntry], errors: Floats, fitting: int, near: float, half_width: float
+) -> bool:
+    """Whether the last results, which are `fitting` as they miss by under `near`, end the run."""
+    few, several, many = CONTRADICTING
+    if fitting >= min(many, len(run)):
+        return True
+    # Results that agree only roughly may be a second fault, which hides a real change.
+    if rms(errors[-min(fitting, several) :]) > max(1.5 * half_width, near / 3):
+        return False
+    published = rms(np.array([entry.error or 0.0 for entry in run[-fitting:]]))
+    if published > max(SURPRISE * half_width, 2 * rms(errors[-fitting:])):
+        return fitting >= few
+    # After a change of gain, results agree whenever its tag is near its mean, and then miss again.
+    return fitting >= several + int((np.abs(errors[:-fitting]) <= near).sum())
 
 
 def _latest_leap(misses: Floats, least: float) -> int:
