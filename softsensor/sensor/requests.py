@@ -44,7 +44,9 @@ def request_for(
     open_change = change if champion and state.schedule.since_change is not None else None
     filled = np.count_nonzero(rows.faults[:, matters], axis=1) > 0
     scope = champion.scope if champion else Scope()
-    scopes, leap = scopes_to_try(window, scope, open_change, filled)
+    review = state.monitor.review
+    wide = review is not None and review.performance.half_width > review.widest
+    scopes, leap = scopes_to_try(window, scope, open_change, filled, wide)
     if (since := max(*(scope.since for scope in scopes), leap[1] if leap else -inf)) > -inf:
         count = int((sampled >= since).sum())
         held_out, widen = min(held_out, max(count - AFTER_CHANGE, count // 2)), True

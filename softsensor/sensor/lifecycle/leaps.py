@@ -7,6 +7,7 @@ import numpy as np
 from softsensor.arrays import Bools, Floats
 from softsensor.models.dynamic.data import TrainingData
 from softsensor.sensor.history.outliers import up_to_last_sound
+from softsensor.sensor.history.provisional import HELD
 from softsensor.sensor.history.scope import Scope
 from softsensor.sensor.lifecycle.schedule import AFTER_CHANGE
 from softsensor.sensor.settings import ENOUGH_SINCE_CHANGE, MIN_LAB_RESULTS
@@ -17,12 +18,13 @@ _LOOKS_BACK = 48  # rows, for most models
 
 
 def scopes_to_try(
-    window: TrainingData, present: Scope, change: float | None, filled: Bools
+    window: TrainingData, present: Scope, change: float | None, filled: Bools, wide: bool
 ) -> tuple[list[Scope], tuple[Scope, float] | None]:
     """For a challenger, in order of preference; and where the lab's units may have changed.
 
     `present` is the champion's scope, and `change` is when the lab's errors say that one began.
-    `filled` are the rows in which an input that matters was faulty.
+    `filled` are the rows in which an input that matters was faulty, and `wide` says that the
+    champion's interval is too wide to be good.
     """
     if not window.timed:
         return [Scope()], None
@@ -44,6 +46,8 @@ def scopes_to_try(
         leap = present.unconverted(), present.since
 
     starts = [*starts, change or -inf, _input_leap(window)]
+    if wide and window.changed_at and has(window.changed_at, HELD):
+        starts.append(sampled[-HELD])  # a second fault may have spoilt the first results since then
     since = max((at for at in starts if has(at, ENOUGH_SINCE_CHANGE)), default=-inf)
     scopes = [present, Scope()] if present.earlier else [Scope(), present]
     # While an input is filled in, the errors are its doing, and the earlier results still hold.

@@ -15,6 +15,13 @@ def test_a_few_plants_come_through_their_faults():
     assert failures([try_plant(seed) for seed in SHORT]) == []
 
 
+@pytest.mark.parametrize("seed", [129, 537])
+def test_a_lab_fault_inside_a_real_change_is_outgrown(seed):
+    marks = try_plant(seed)
+    assert {fault.kind for fault in marks.faults} & {"lab_slips", "lab_stuck"}
+    assert marks.wrong == 0 and marks.recovery <= MOST_RESULTS
+
+
 def test_a_plant_with_no_faults_is_estimated_well():
     marks = try_plant(3, only=[])
     assert failures([marks]) == []
