@@ -28,7 +28,10 @@ def request_for(
     held_out: int,
     matters: Bools,
 ) -> RetrainRequest:
-    """For a model with these settings, whose inputs are among the tags that are recorded."""
+    """For a model with these settings, whose inputs are among the tags that are recorded.
+
+    `matters` says which of those the champion's estimates depend on.
+    """
     state, rows, raw, profile = snapshot.state, snapshot.rows, snapshot.raw, snapshot.profile
     assert profile is not None
     tags, recorded, (sampled, known, values) = settings.inputs, state.settings, lab_columns(entries)

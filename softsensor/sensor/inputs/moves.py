@@ -49,8 +49,9 @@ class Moves:
         return found if alive else []
 
     def of_used_tags(self, matter: Collection[str], after: float, by: float) -> list[Rescaling]:
-        """Of tags that are unfamiliar. Those that `matter` may also just have made a step unlike
-        any before, or have moved with others.
+        """Of tags that pass the checks, and are unfamiliar or `matter`.
+
+        Each has left its familiar range, made a step unlike any before, or moved with others.
         """
         found, together = [], max((one.since for one in self.rescalings), default=-inf)
         unfamiliar = self.profile.novelty.outside(self.cleaned.values[-1])

@@ -75,10 +75,8 @@ def find_rescaling(
     it was multiplied or shifted, and it is taken to have gone on without a step.
     """
     novelty, moves, (low, high) = profile.novelty, None, familiar_range(profile, column)
-    before, changes, old = (
-        past[past != 0][-1] if past.any() else 0.0,
-        *map(_changes, (readings, past)),
-    )
+    before = past[past != 0][-1] if past.any() else 0.0
+    changes, old = _changes(readings), _changes(past)
     settled = changes[len(changes) // 5 :]
     if len(settled) >= MIN_CHANGES / 2:
         if len(old) >= MIN_CHANGES:
@@ -86,10 +84,8 @@ def find_rescaling(
         else:
             moves = float(settled.std() / novelty.scale[column])
     options = [(one.scale, one.offset) for one in earlier]
-    for known, read in (
-        (before, readings[np.argmax(readings != 0)]),
-        (novelty.mean[column], np.median(settled)),
-    ):
+    first = readings[np.argmax(readings != 0)]
+    for known, read in (before, first), (novelty.mean[column], np.median(settled)):
         scales = [read / known, 1.0] if known * read > 0 else [1.0]
         if moves:
             scales = [min(scales, key=lambda scale: abs(np.log(scale / moves))), moves]
