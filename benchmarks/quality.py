@@ -139,7 +139,8 @@ def misleading_rows(rig: Rig, fault: str, tag: int) -> tuple[float, int]:
     right = run(*rig.start(), 2 * FAULT_ROWS)
     plant.readings[50 : 50 + rows, tag] = reading(plant.readings[49, tag])
     wrong = run(sensor, plant, 2 * FAULT_ROWS)
-    named = [any(r.endswith(f":{TAGS[tag]}") for r in reasons) for reasons in wrong.reasons[50:]]
+    amiss = map(tuple.__add__, wrong.reasons[50:], wrong.notes[50:])
+    named = [any(word.endswith(f":{TAGS[tag]}") for word in words) for words in amiss]
     moved = np.abs(wrong.estimate - right.estimate) > (wrong.upper - wrong.lower) / 2
     delay = named.index(True) if any(named) else np.inf
     return delay, int((moved & (wrong.quality == Quality.GOOD))[50 + min(delay, 10) :].sum())

@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 from softsensor.arrays import Rows
 from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import Examples, TrainingData
+from softsensor.models.dynamic.searches import minimise
 from softsensor.models.dynamic.tuning import tune
 from softsensor.search.workers import InProcess
 from softsensor.sensor.lifecycle.training import tuning_options
@@ -46,6 +47,7 @@ class Fitted:
     seed: int = 0
     workers: object = None
     previous: object = None
+    search: object = minimise
 
     def __post_init__(self):
         w, first = self.window, slice(self.count)
@@ -53,7 +55,12 @@ class Fitted:
         settings = SensorSettings(**{"target": "y", "inputs": names, **(self.settings or {})})
         early = replace(w, sampled=w.sampled[first], known=w.known[first], values=w.values[first])
         self.tuned = tune(
-            early, tuning_options(settings), self.seed, self.workers or InProcess(), self.previous
+            early,
+            tuning_options(settings),
+            self.seed,
+            self.workers or InProcess(),
+            self.previous,
+            search=self.search,
         )
         x = self.tuned.features.at(w.rows, w.sampled)
         self.examples = Examples(w.sampled, w.known, x, w.values)

@@ -234,8 +234,8 @@ def sensor():
         .override_by_name("uncertain", settings({"color": fixed("orange")}))
         .override_by_name("bad", settings({"color": fixed("red")})),
         timeline(
-            "Reasons",
-            "Why estimates were not good. Brief ones can fall between two scrapes.",
+            "Reasons and notes",
+            "What was amiss, however slight. Brief ones can fall between two scrapes.",
             {"{{reason}} {{tag}}": f"softsensor_reason{ONE}"},
             words((" ", "transparent"), ("yes", "orange")),
         ),

@@ -7,6 +7,8 @@ from math import inf
 from pathlib import Path
 from time import time as now
 
+import numpy as np
+
 from softsensor.cli.files import present
 from softsensor.cli.live_sensor import Live
 from softsensor.cli.options import check_outputs
@@ -21,6 +23,7 @@ from softsensor.offline.result import Result, assess, champion_of
 from softsensor.sensor.inputs.rescaling import in_force
 from softsensor.sensor.records import Estimates, Fault, LabEntry, LabState, Quality, Reason
 from softsensor.sensor.status import Explanation, explain
+from softsensor.sensor.words import is_word
 from softsensor.service.state.audit import lab_text, lab_value
 from softsensor.terminal import print_table, say
 
@@ -37,7 +40,7 @@ MEANINGS = {
     "plant_down": "The running condition says that the plant is down, or still settling.",
     "inputs_lost": "Too many of the inputs that matter are unusable. See `softsensor tags`.",
     "stream_silent": "No readings are arriving. Try `softsensor check`.",
-    "unfamiliar": "{} is unlike anything in the training data, given the other inputs.",
+    "unfamiliar": "{} has a value that the model has not learned, or not beside the other inputs.",
     "recovering": "{} is back, but values that were filled in for it still weigh on the estimate.",
     "lab_overdue": "Lab results have stopped coming, so nothing checks the estimate.",
     "lab_suspect": "The latest lab result is mistyped, or a real excursion. See `softsensor labs`.",
@@ -47,8 +50,9 @@ MEANINGS = {
     "restarted": "The plant is back from a long stop, and lab results have yet to agree.",
     "no_past": "The model looks further back than the rows go.",
     "beyond_lab_range": "The estimate is outside the range of the lab results that were learned.",
-    "wide_interval": "The interval is many times its usual width.",
+    "wide_interval": "The interval is far wider than usual.",
     "limited": "The model's answer was outside the target's range, and was limited to it.",
+    "clearing": "The estimate was uncertain a few rows ago, and stays so until that has passed.",
     "missing": "{} had no reading, or a bad one, and was filled in.",
     "range": "{} was out of its range, and was filled in.",
     "spike": "{} jumped, and was filled in. A step that lasts is accepted.",
@@ -190,8 +194,8 @@ def list_tags(live: Live) -> None:
         rows.append(
             [
                 tag,
-                _input_state(tag, fault, status.reasons),
-                number(values[tag] * moved.scale + moved.offset, ".6g"),
+                _input_state(tag, fault, status.reasons + status.notes),
+                _reading(values[tag] * moved.scale + moved.offset),
                 number(drift, ".2f") + (" alarm" if drift is not None and drift >= 1 else ""),
                 f"{found[tag].importance:.1%}" if tag in found else "-",
             ]
@@ -225,7 +229,7 @@ def explain_estimate(live: Live, at: str | None) -> None:
     found = explain(copy.snapshot(), copy.champion, asked)
     sent = live.store.published(found.time, asked)
     if len(sent):
-        time, reasons = float(sent.times[-1]), sent.reasons[-1]
+        time, reasons = float(sent.times[-1]), sent.reasons[-1] + sent.notes[-1]
         _say_published(live, sent)
         if (live.time(at) if at else now()) > sent.valid_until[-1]:
             when = f"at {live.moment(live.time(at))}" if at else "now"
@@ -254,6 +258,9 @@ def _say_published(live: Live, sent: Estimates) -> None:
     for reason in sent.reasons[-1]:
         word, _, tag = reason.partition(":")
         say(f"  {word}: {MEANINGS[word].format(tag)}")
+    for note in sent.notes[-1]:
+        word, _, tag = note.partition(":")
+        say(f"  {word}, of little effect: {MEANINGS[word].format(tag)}")
 
 
 def _say_lab(live: Live, kind: str, lab: LabEntry, time: float) -> None:
@@ -272,8 +279,8 @@ def _say_inputs(found: Explanation, reasons: tuple[str, ...]) -> None:
             [
                 each.tag,
                 _input_state(each.tag, each.fault, reasons),
-                number(each.used, ".6g"),
-                number(each.typical, ".6g"),
+                _reading(each.used),
+                _reading(each.typical),
                 number(each.contribution if found.model else None, "+.3g"),
             ]
             for each in sorted(found.inputs, key=lambda each: -abs(each.contribution))
@@ -321,6 +328,11 @@ def _input_state(tag: str, fault: Fault, reasons: tuple[str, ...]) -> str:
     if fault:
         return f"{fault.name.lower()}, filled in"
     return Reason.UNFAMILIAR if f"{Reason.UNFAMILIAR}:{tag}" in reasons else "ok"
+
+
+def _reading(value: float) -> str:
+    """Of a word, only its code is stored."""
+    return "(text)" if is_word(np.array(value)) else number(value, ".6g")
 
 
 def _interval(lower: float | None, upper: float | None) -> str:

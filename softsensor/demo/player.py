@@ -81,7 +81,8 @@ def _readings(topic: str, shape: MessageFormat, parts: list[PlantData]) -> Itera
     }
     table = pd.DataFrame(tags)
     rows = Rows(table.index.to_numpy(), table.to_numpy())
-    for row, key, value in reading_messages(rows, list(tags), shape, parts[0].zoned):
+    words = {code: word for data in parts for code, word in data.words.items()}
+    for row, key, value in reading_messages(rows, list(tags), shape, parts[0].zoned, words):
         yield Message(rows.times[row], topic, key, value)
 
 

@@ -13,6 +13,14 @@ def rms(errors: Floats) -> float:
     return rmse(errors, np.zeros_like(errors))
 
 
+def tempered(errors: Floats) -> Floats:
+    """Several models' errors, (models, n), so that a spike in all counts less than its square."""
+    typical = np.mean(errors**2, axis=0)
+    usual = typical.mean() or 1.0
+    lessened: Floats = errors * ((typical + 3 * usual) / (4 * usual)) ** -0.25
+    return lessened
+
+
 def beats(errors: Floats, rival: Floats, margin: float, standard_errors: float) -> bool:
     """Whether `errors` are smaller than `rival` by a share `margin`, and by more than chance.
 

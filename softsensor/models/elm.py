@@ -19,6 +19,7 @@ def _sigmoid(z: Matrix) -> Matrix:
 
 
 ACTIVATIONS: dict[str, Callable[[Matrix], Matrix]] = {  # each overwrites its argument
+    "identity": lambda z: z,
     "sigmoid": _sigmoid,
     "tanh": lambda z: np.tanh(z, out=z),
     "relu": lambda z: np.maximum(z, 0, out=z),

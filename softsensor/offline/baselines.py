@@ -12,6 +12,7 @@ from softsensor.arrays import Bools, Floats, Ints, Rows
 from softsensor.models.dynamic.no_inputs import estimate_without_inputs, tune_without_inputs
 from softsensor.sensor.history.outliers import outliers
 from softsensor.sensor.settings import DEFAULT_WINDOW
+from softsensor.sensor.words import MOST_LEVELS, is_word
 
 COMPONENTS = (1, 2, 3, 5, 8, 12, 20)
 GAINS = (0.0, 0.03, 0.1, 0.3, 0.6, 1.0)
@@ -178,6 +179,12 @@ class _Past:
     def __init__(self, rows: Rows, period: float | None) -> None:
         self.times, self.period = rows.times, period or 1.0
         held = pd.DataFrame(rows.values).where(np.isfinite(rows.values)).ffill().bfill().fillna(0)
+        text = np.flatnonzero(is_word(held.to_numpy()).any(axis=0)).tolist()
+        for tag in text:  # a switch for each of its commonest levels
+            held[tag] = held[tag].where(
+                held[tag].isin(held[tag].value_counts().index[:MOST_LEVELS])
+            )
+        held = pd.get_dummies(held, columns=text, dtype=float)
         # Measured from its first reading, a tag is exactly zero until it has moved.
         self.sums = np.zeros((len(rows) + 1, held.shape[1]))
         np.cumsum((held - held.iloc[0]).to_numpy(), axis=0, out=self.sums[1:])

@@ -1,5 +1,6 @@
 """A historian's export, read into a DataFrame."""
 
+from functools import partial
 from math import inf
 from os import PathLike
 from typing import Any
@@ -24,6 +25,7 @@ from softsensor.formats.wording import some
 from softsensor.offline.tables import as_path
 from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.words import is_number, is_word
 
 
 def read_export(
@@ -31,9 +33,9 @@ def read_export(
 ) -> pd.DataFrame:
     """Reads a CSV, Excel or Parquet export, wide or long, as the command line does.
 
-    The table has a column of numbers for each tag, on a DatetimeIndex if the file has times. A
-    blank cell is NaN. A bad reading is `inf`, since a sensor treats the two differently. What was
-    left out, or taken for bad, is listed in the table's `attrs["notes"]`.
+    The table has a column of numbers or of text for each tag, on a DatetimeIndex if the file has
+    times. A blank cell is NaN. A bad reading is `inf`, since a sensor treats the two differently.
+    What was left out, or taken for bad, is listed in the table's `attrs["notes"]`.
 
     `timezone` is that of times which carry none, and `period` is the grid for tags that are
     stamped one by one. Other keywords are `file` settings, such as `date_order="dmy"`.
@@ -44,6 +46,8 @@ def read_export(
     series = _usable(export)
     rows, grid, lines = tabulate(export, series, settings.period)
     table = pd.DataFrame(rows.values, columns=list(series))
+    for name in (name for name, tag in series.items() if is_word(tag.values).any()):
+        table[name] = table[name].map(partial(_as_text, export), "ignore").astype("str")
 
     def by_row(values: Any, at: Any = slice(None)) -> pd.Series:
         return pd.Series(values).groupby(lines[at]).last().reindex(rows.times).set_axis(table.index)
@@ -71,8 +75,12 @@ def read_export(
     return table
 
 
+def _as_text(export: Export, reading: float) -> str:
+    return export.words.get(reading) or f"{reading:.15g}"
+
+
 def _usable(export: Export) -> dict[str, Series]:
-    """Each tag that has numbers, with BAD where its status says not to use one."""
+    """Each tag that has readings, with BAD where its status says not to use one."""
     series = export.read(candidates(export))
     labs = _lab_tags(export, series)
     series |= export.screened({name: tag for name, tag in series.items() if name not in labs})
@@ -81,7 +89,7 @@ def _usable(export: Export) -> dict[str, Series]:
     if text := [name for name, tag in series.items() if not np.isfinite(tag.values).any()]:
         export.source.note(f"left out {some(text, 50)}: no numbers")
     series = {name: tag for name, tag in series.items() if name not in text}
-    if not series:
+    if not any(is_number(tag.values).any() for tag in series.values()):
         raise export.source.error_with_notes("has no column of numbers")
     for tag in series.values() if export.roles.places else ():
         tag.values[~at_the_sample_point(export, tag.rows, ~np.isnan(tag.values))] = np.nan

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from math import isnan
 
 import pandas as pd
 
@@ -39,7 +40,8 @@ def tag_table(model: Model) -> Table:
     for tag, found in ranked_tags(model):
         sign = "raises" if found.gain > 0 else "lowers" if found.gain < 0 else "-"
         times = format_duration(found.dead_time), format_duration(found.span)
-        details = [sign, f"{found.gain:+.3g}", *times] if found.importance >= floor else ["-"] * 4
+        gain = "-" if isnan(found.gain) else f"{found.gain:+.3g}"
+        details = [sign, gain, *times] if found.importance >= floor else ["-"] * 4
         rows.append([tag, f"{found.importance:.1%}", *details][: len(header)])
     return Table(header, rows)
 

@@ -1,6 +1,5 @@
 """`SoftSensor`: the service's own sensor, with DataFrames in and out."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -45,7 +44,7 @@ from softsensor.sensor.history.rows import GAP
 from softsensor.sensor.lifecycle.training import retrain
 from softsensor.sensor.records import Estimates
 from softsensor.sensor.replay import Pending, replay
-from softsensor.sensor.starting import predict_only, train_first, with_history
+from softsensor.sensor.starting import from_model, predict_only, train_first, with_history
 from softsensor.sensor.status import settled_change
 from softsensor.terminal import print_notes, progress_bar
 
@@ -113,7 +112,7 @@ class SoftSensor:
         sensor = cls(settings.target, ray=ray, progress=progress, file=saved and saved.file)
         sensor.settings = sensor.settings.model_copy(update=dict(settings))
         if saved is None:
-            sensor._engine = predict_only(champion)
+            sensor._engine = from_model(champion)
         else:
             sensor.name, sensor._engine = saved.name, Engine(saved.snapshot, champion.blend)
             sensor._pending, sensor._conventions = saved.pending, saved.conventions
@@ -213,8 +212,6 @@ class SoftSensor:
         learned = champion.examples
         data = read_later(table, self.settings, labs, before, self._conventions)
         self._noted(data, progress)
-        if champion.is_fixed:
-            warnings.warn("a model file of version 1 learns nothing; `fit` it again", stacklevel=2)
         try:
             with self._work("Updating", ray, progress) as (workers, report):
                 engine.add_labs(data.labs)
@@ -252,9 +249,14 @@ class SoftSensor:
         if not isinstance(changes, Mapping):
             raise SoftSensorError("give each tag's change in a dict, such as {'feed': +1}")
         changes = {str(tag): change for tag, change in changes.items()}
+        profile = engine.snapshot().profile
         for tag, change in changes.items():
             if tag not in self.inputs:
                 raise SoftSensorError(f"{tag!r} is not an input; {nearest(tag, self.inputs)}")
+            if profile and profile.limits.category[self.inputs.index(tag)]:
+                raise SoftSensorError(
+                    f"{tag} is a category; to try another, `predict` rows with it"
+                )
             if not (isinstance(change, Real) and isfinite(change)):
                 raise SoftSensorError(f"the change in {tag} should be a number, not {change!r}")
         if engine.time is None:

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from softsensor.arrays import Floats
 from softsensor.formats.exports.plant_data import PlantData
+from softsensor.sensor.words import is_number
 
 _REACH = 12  # lab results on each side of a sample
 
@@ -27,7 +28,7 @@ def suspects(data: PlantData) -> dict[str, str]:
     sampled, values = results[-5000:].T
     found = {}
     for tag, column in zip(data.settings.inputs, data.rows.values.T, strict=False):
-        times, readings = data.rows.times[np.isfinite(column)], column[np.isfinite(column)]
+        times, readings = data.rows.times[is_number(column)], column[is_number(column)]
         if not len(readings):
             continue
         at_samples = readings[np.maximum(np.searchsorted(times, sampled, side="right") - 1, 0)]
@@ -92,8 +93,8 @@ def fallen_silent(data: PlantData) -> dict[str, str]:
         since = len(column) - 1 - rows.max(initial=0)
         if since > max(len(column) / 20, 3 * np.diff(rows).max(initial=1)):
             found[tag] = (
-                f"it has no reading in the last {since / len(column):.0%} of the file, and "
-                "estimates are uncertain while an input is out"
+                f"it has no reading in the last {since / len(column):.0%} of the file, so "
+                "it would only be filled in"
             )
     return found
 
@@ -102,7 +103,7 @@ def likely_stop(data: PlantData) -> Stop | None:
     """The tag that most clearly stays near zero for whole stretches, as a feed does in a stop."""
     found = []
     for tag, column in zip(data.settings.inputs, data.rows.values.T, strict=False):
-        readings = column[np.isfinite(column)]
+        readings = column[is_number(column)]
         if not len(readings) or (usual := np.quantile(readings, 0.75)) <= 0:
             continue
         down = np.abs(readings) < 0.1 * usual

@@ -147,6 +147,7 @@ def with_past(snapshot: Snapshot, tags: Sequence[str], past: Rows) -> Snapshot:
     starts = np.minimum(np.append(ends[0], ends[:-1]), ends - 1)
     sums = np.cumsum(np.vstack([0 * profile.typical, found.values]), axis=0)
     means = (sums[ends] - sums[starts]) / (ends - starts)[:, None]
+    means = np.where(profile.limits.category, found.values[ends - 1], means)
     taken = covered[:, None] & (found.faults[ends - 1] != Fault.MISSING) & (faults != Fault.OFF)
     rows = replace(rows, values=rows.values.copy(), faults=rows.faults.copy())
     rows.values[:, columns] = np.where(taken, means, values)
@@ -164,6 +165,7 @@ def with_live_past(snapshot: Snapshot, inputs: Sequence[str]) -> Snapshot | None
     settings, raw, profile = snapshot.state.settings, snapshot.raw, snapshot.profile
     assert profile is not None
     unchecked = ~profile.novelty.known & np.isinf(profile.limits.low) & (profile.typical == 0)
+    unchecked &= ~profile.limits.category
     unchecked &= np.isfinite(raw.values[:, : len(unchecked)]).any(axis=0)
     tags = [tag for tag in compress(settings.inputs, unchecked) if tag in inputs]
     past = Rows(raw.times, raw.values[:, positions(tags, settings.inputs)])

@@ -24,7 +24,7 @@ from softsensor.sensor.lifecycle.model import Model
 from softsensor.sensor.lifecycle.promotion import Verdict
 from softsensor.sensor.lifecycle.registry import ModelRegistry
 from softsensor.sensor.lifecycle.training import Retrained
-from softsensor.sensor.monitoring.monitor import Monitor
+from softsensor.sensor.monitoring.monitor import Answer, Monitor
 from softsensor.sensor.records import (
     LEARNABLE,
     LEARNED,
@@ -73,7 +73,7 @@ class Engine:
             state.registry, snapshot.models, rows, ledger, window, blend, snapshot.examples
         )
         self._schedule = state.schedule
-        self._monitor = Monitor(self.settings, state.monitor)
+        self._monitor = Monitor(self.settings, state.monitor, self.timed)
         self._learning = Learning(
             state, self._inputs, rows, ledger, window, self._registry, self._monitor
         )
@@ -136,7 +136,8 @@ class Engine:
 
     def snapshot(self) -> Snapshot:
         rows, labs, models = self._rows, tuple(self._ledger.entries), tuple(self.models.values())
-        learned = self.champion.examples if self.champion and not self.champion.is_fixed else None
+        derived = self.champion and not len(self.champion.model.examples)
+        learned = self.champion.examples if self.champion and derived else None
         return Snapshot(
             self._state().copy(),
             rows.cleaned,
@@ -169,7 +170,7 @@ class Engine:
             self._enter_labs(self._rows.now)
             self._window.move()
             self._tidy()
-            self._monitor.note_history(self.time)
+            self._monitor.note_history(self._rows.cleaned, self._rows.period)
             self._inputs.expect_live_rows()
 
     def fill_in(self, rows: Rows) -> Events:
@@ -208,23 +209,17 @@ class Engine:
         registry, times, last_row = self._registry, rows.times, self.time
         screened = self._inputs.screen(rows, self._learning.influence)
         self._rows.append(rows, screened)
-        raw = np.full(len(rows), np.nan)
+        raw, scale = np.full(len(rows), np.nan), np.ones(len(rows))
         if self.champion and (usable := ~(screened.down | screened.lost)).any():
-            raw[usable] = self.champion.estimate(times[usable], self._rows.cleaned)
-        period, state = self._rows.state.period or 60.0, registry.state
-        estimates = self._monitor.publish(
-            times,
-            raw,
-            registry.ramp(times),
-            screened,
-            self._learning.influence,
-            last_row,
-            period,
-            state.champion,
-            state.frozen,
-            state.disowned,
+            found = self.champion.estimate_with_scale(times[usable], self._rows.cleaned)
+            raw[usable], scale[usable] = found
+        answer, influence = Answer(raw, scale, registry.ramp(times)), self._learning.influence
+        period = self._rows.state.period or 60.0
+        estimates, usual = self._monitor.publish(
+            times, answer, screened, influence, last_row, period, registry.state
         )
-        if self._rows.record(np.array([estimates.estimate, estimates.lower, estimates.upper]).T):
+        published = estimates.estimate, estimates.lower, estimates.upper, scale, usual
+        if self._rows.record(np.array(published).T):
             if self._inputs.profile is None:
                 self._learn_inputs()
             elif self.champion is None:
@@ -256,7 +251,9 @@ class Engine:
         self._ledger.prune(capacity.ledger_entries, start if self._window.has_enough else inf)
         if self._rows.is_over(budget := capacity.history_cells // len(self.settings.inputs)):
             sampled = np.unique([entry.sampled for entry in self._ledger.before(inf, *LEARNABLE)])
-            self._rows.thin(start, sampled[sampled >= start], budget)
+            assert self._inputs.profile is not None
+            category = self._inputs.profile.limits.category
+            self._rows.thin(start, sampled[sampled >= start], budget, category)
 
     # Lab results
 
@@ -273,7 +270,7 @@ class Engine:
         if self._ledger.next_time > time:
             return Events()
         events, champion = self._learning.learn(self._enter_labs(time)), self.champion
-        if not champion or champion.is_fixed or not self._monitor.state.latest.reasons:
+        if not champion or champion.is_fixed or not self._monitor.state.latest.amiss:
             return events
         amended = resumed if self._inputs.state.running.stopped else rescaled
         if moved := amended(self.snapshot(), champion):
@@ -361,7 +358,11 @@ class Engine:
         model = self._registry.candidate(version)
         self._window.move()
         verdict = Verdict(Outcome.PROMOTED, "promoted by hand")
-        return self._learning.decided(self._registry.carry_out(verdict, "user", model))
+        disowned = self._registry.state.disowned
+        decision = self._registry.carry_out(verdict, "user", model)
+        if disowned and self.champion:  # the record so far is that of a spoilt model
+            self._monitor.disown(-inf, self._ledger, self.champion, self.time)
+        return self._learning.decided(decision)
 
     def rollback(self) -> Events:
         self._registry.check_previous()

@@ -12,6 +12,7 @@ from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.records import LabState, lab_columns
 from softsensor.sensor.revamp import DEAD_FOR, replayed, rescaled
 from softsensor.sensor.state import Snapshot
+from softsensor.sensor.words import is_number
 
 _VARIED = 0.3  # of the results' usual standard deviation
 _FAULTY = 0.2  # a share of the rows
@@ -53,6 +54,6 @@ def _is_alive(snapshot: Snapshot, since: float) -> bool:
     assert settings.running is not None
     column = raw.values[:, settings.columns.index(settings.running.tag)]
     working = snapshot.rows.usable[snapshot.rows.times.searchsorted(raw.times)]
-    now, past = (column[rows & np.isfinite(column)] for rows in (raw.times >= since, working))
+    now, past = (column[rows & is_number(column)] for rows in (raw.times >= since, working))
     moves = len(np.unique(now)) > 2 and abs(now.mean()) > 2 * now.std()
     return bool(moves) and not is_only_noise(now, past)

@@ -11,7 +11,8 @@ from softsensor.sensor.history.ledger import LabChange, Ledger, additions
 from softsensor.sensor.history.provisional import began
 from softsensor.sensor.history.rows import RowHistory
 from softsensor.sensor.history.window import TrainingWindow
-from softsensor.sensor.inputs.validation import Influence, InputValidator
+from softsensor.sensor.inputs.influence import Influence
+from softsensor.sensor.inputs.validation import InputValidator
 from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.lifecycle.promotion import TIED, Verdict
 from softsensor.sensor.lifecycle.registry import ModelRegistry
@@ -108,15 +109,14 @@ class Learning:
         window, features, scope = self._window, champion.features, champion.model.scope
         if news is not None and not champion.is_fixed:
             news = scope.of([entry for entry in news if entry.sampled >= window.start])
-            if not window.overflows(np.append(champion.examples.sampled, lab_columns(news)[0])):
+            own = champion.examples.sampled[len(champion.model.examples) :]
+            if not window.overflows(np.append(own, lab_columns(news)[0])):
                 if news:
                     champion.learn(window.examples(features, news))
                 return
         window.move()  # for a fixed model too, so that old rows and results can be forgotten
-        if champion.is_fixed and news is None:
-            champion.relearn(window.standing(champion.model.examples, scope))
-        elif not champion.is_fixed and (entries := window.entries(scope)):
-            champion.relearn(window.examples(features, entries, champion.examples))
+        if news is None or not champion.is_fixed:
+            champion.relearn(window)
 
     def review(self, again: bool = True) -> None:
         """Judge the champion by the ledger, and tell the other parts what follows for them."""

@@ -73,6 +73,7 @@ class Reason(StrEnum):
     BEYOND_LABS = "beyond_lab_range"
     WIDE_INTERVAL = "wide_interval"
     LIMITED = "limited"
+    CLEARING = "clearing"
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,14 @@ class Estimates:
     upper: Floats
     quality: Codes
     reasons: list[tuple[str, ...]]
+    notes: list[tuple[str, ...]]  # in the same words, what is amiss but of little effect
     model: Ints  # the champion's version, or 0 before there is one
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, part: slice) -> "Estimates":
-        return Estimates(*(column[part] for column in vars(self).values()))
+        return Estimates(**{name: column[part] for name, column in vars(self).items()})
 
     @classmethod
     def join(cls, parts: Sequence["Estimates"]) -> "Estimates":
@@ -105,9 +107,11 @@ class Estimates:
         times, until, estimate = column("times"), column("valid_until"), column("estimate")
         lower, upper, quality = column("lower"), column("upper"), column("quality", np.uint8)
         reasons = list(chain.from_iterable(part.reasons for part in parts))
-        return cls(
-            times, until, estimate, lower, upper, quality, reasons, column("model", np.int64)
+        notes, model = (
+            list(chain.from_iterable(part.notes for part in parts)),
+            column("model", np.int64),
         )
+        return cls(times, until, estimate, lower, upper, quality, reasons, notes, model)
 
 
 class LabState(StrEnum):
@@ -139,6 +143,8 @@ class LabEntry:
     held_until: float | None = None  # an analyser repeated the value until then
     side: str = ""  # as in its LabResult
     was: LabState | None = None  # before it became unusable, which can be undone
+    scale: float = 1.0  # how large an error was expected of the estimate, beside the usual
+    usual: float | None = None  # the half-width that it is judged by, where that is not the row's
 
     @property
     def error(self) -> float | None:
@@ -155,7 +161,9 @@ class LabEntry:
 
     @property
     def half_width(self) -> float | None:
-        """Of the published interval, on the side where it was not cut off."""
+        """The usual one, or else the published one on the side where it was not cut off."""
+        if self.usual is not None:
+            return self.usual
         if self.estimate is None or self.lower is None or self.upper is None:
             return None
         return max(self.upper - self.estimate, self.estimate - self.lower)
@@ -166,6 +174,11 @@ class LabEntry:
         if self.lower is None or self.upper is None or self.value is None:
             return False
         return self.lower <= self.value <= self.upper
+
+    @property
+    def agrees(self) -> bool:
+        """Whether it is covered, and not only because a doubtful input widened the interval."""
+        return self.covered and abs(self.error or 0) <= (self.half_width or 0) * max(self.scale, 1)
 
 
 def usable_at(lab: LabResult | LabEntry) -> float:
@@ -252,3 +265,4 @@ class Status:
     tolerance: float | None = None  # what `hit_rate` counts as a hit
     compared: int = 0  # the lab results behind `rmse`
     retrain_failed: bool = False  # the latest retraining did
+    notes: tuple[str, ...] = ()  # of the latest estimate

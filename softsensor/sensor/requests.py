@@ -49,7 +49,8 @@ def request_for(
     scope = champion.scope if champion else Scope()
     review = state.monitor.review
     wide = review is not None and review.performance.half_width > review.widest
-    scopes, leap = scopes_to_try(window, scope, open_change, filled, wide)
+    suffers = review is None or review.performance.has_suffered
+    scopes, leap = scopes_to_try(window, scope, open_change, filled, wide, wide or suffers)
     if (since := max(*(scope.since for scope in scopes), leap[1] if leap else -inf)) > -inf:
         count = int((sampled >= since).sum())
         held_out, widen = min(held_out, max(count - AFTER_CHANGE, count // 2)), True

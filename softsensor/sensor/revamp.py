@@ -17,6 +17,7 @@ from softsensor.sensor.lifecycle.champion import Champion
 from softsensor.sensor.monitoring.intervals import Calibration
 from softsensor.sensor.records import errors_of, lab_columns
 from softsensor.sensor.state import Snapshot
+from softsensor.sensor.words import without_words
 
 MOVED_FOR = 8
 """Lab results for which a tag must have kept its new level, before that is accepted."""
@@ -41,7 +42,8 @@ def rescaled(snapshot: Snapshot, champion: Champion) -> Snapshot | None:
     rescalings, usual = state.inputs.rescalings, review.performance.narrow_width
     rows, earliest, by = snapshot.rows, labs[-DEAD_FOR:][0].sampled, labs[1 - MOVED_FOR].sampled
     cleaned = Rows(rows.times, cast(Floats, rows.values))
-    moves = Moves(snapshot.raw, cleaned, snapshot.profile, state.settings, rescalings)
+    raw = Rows(snapshot.raw.times, without_words(snapshot.raw.values))
+    moves = Moves(raw, cleaned, snapshot.profile, state.settings, rescalings)
     faults = rows.faults[rows.times.searchsorted(labs[-MOVED_FOR].sampled) :]
     effects = zip(champion.inputs, champion.model.tuned.effects, strict=True)
     importance = {tag: effect.importance for tag, effect in effects}

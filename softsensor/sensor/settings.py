@@ -63,6 +63,8 @@ class TagSettings(Settings):
     """How long the response lasts after the dead time. Found from the data by default."""
     range: Range | None = None
     """The lowest and highest possible reading. Learned from the tag's history by default."""
+    kind: Literal["category"] | None = None
+    """`category` for numbers that are only codes, as of a recipe. A text tag is one already."""
 
 
 class Running(Settings):
@@ -106,7 +108,7 @@ class SensorSettings(Settings):
     target: str
     """The lab-measured quality to estimate."""
     inputs: Annotated[tuple[str, ...], Field(max_length=MAX_TAGS)] = ()
-    """The tags to estimate it from. By default, the history's other numeric columns."""
+    """The tags to estimate it from. By default, the history's other columns."""
     model: Literal["auto", "kelm", "ensemble"] = "auto"
     """`auto` blends two KELMs and an ensemble of ELMs, weighted by their recent errors. `kelm`
     uses only the two KELMs, and `ensemble` only the ELMs."""

@@ -1,4 +1,4 @@
-"""The two ways to get a sensor with a model: from a plant's past, or from a saved model."""
+"""The ways to get a sensor with a model: from a plant's past, or from a saved model."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -67,6 +67,13 @@ def train_first(engine: Engine, workers: Workers, progress: Progress | None = No
     if trained.error:
         raise SoftSensorError(f"the first model could not be trained: {trained.error}")
     return engine.deliver(trained).decisions[0]
+
+
+def from_model(champion: Champion) -> Engine:
+    """A sensor that has only a model, with the examples in it. It goes on learning from those."""
+    snapshot = predict_only(champion).snapshot()
+    snapshot.state.registry.frozen, snapshot.state.registry.served = False, [champion.model.version]
+    return Engine(snapshot, champion.blend)
 
 
 def predict_only(champion: Champion, own: Snapshot | None = None, follows: bool = False) -> Engine:

@@ -29,7 +29,7 @@ def status_of(
     """It tells only of the tags that are `in_use`."""
     tags, latest, review = state.settings.inputs, state.monitor.latest, state.monitor.review
     performance = review.performance if review else Performance()
-    numbers = history.published[-1].tolist() if len(history) else [np.nan] * 3
+    numbers = history.published[-1, :3].tolist() if len(history) else [np.nan] * 3
     estimate, lower, upper = (None if isnan(number) else number for number in numbers)
     last_lab = ledger.last_known(inf)
     drift = {}
@@ -44,6 +44,7 @@ def status_of(
         upper=upper,
         quality=latest.quality,
         reasons=latest.reasons,
+        notes=latest.notes,
         running=latest.running,
         estimates={quality.name.lower(): latest.counts[quality] for quality in Quality},
         retrains=dict(state.registry.outcomes),
@@ -51,7 +52,7 @@ def status_of(
         suspect_lab_results=counts[LabState.SUSPECT],
         last_lab=last_lab.value if last_lab else None,
         last_lab_time=last_lab.sampled if last_lab else None,
-        lab_overdue=Reason.LAB_OVERDUE in latest.reasons,
+        lab_overdue=Reason.LAB_OVERDUE in latest.amiss,
         rmse=performance.rmse,
         mae=performance.mae,
         bias=performance.bias,

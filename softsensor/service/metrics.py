@@ -59,13 +59,16 @@ def _current(sensor: SensorHealth, broker_up: bool) -> SensorHealth:
     if broker_up and not sensor.silent:
         return sensor
     reasons = (Reason.STREAM_SILENT,) if sensor.silent else ()
-    status = replace(sensor.status, estimate=None, lower=None, upper=None, reasons=reasons)
+    status = replace(
+        sensor.status, estimate=None, lower=None, upper=None, reasons=reasons, notes=()
+    )
     return replace(sensor, status=replace(status, quality=Quality.BAD if reasons else None))
 
 
 def _reasons(sensor: SensorHealth) -> dict[tuple[str, ...], float]:
     values: dict[tuple[str, ...], float] = {(reason, ""): 0 for reason in Reason}
-    return values | {reason.partition(":")[::2]: 1 for reason in sensor.status.reasons}
+    amiss = sensor.status.reasons + sensor.status.notes
+    return values | {reason.partition(":")[::2]: 1 for reason in amiss}
 
 
 _Families = dict[str, tuple[str, Callable[[SensorHealth], Any], *tuple[str, ...]]]
@@ -134,7 +137,7 @@ _GAUGES: _Families = {
     "retrain_duration_seconds": ("Time that the latest one took.", lambda s: s.retrain_seconds),
     "consumer_lag": ("Messages not yet read.", lambda s: s.lag),
     "drift_score": ("Input drift; 1 is the alarm level.", lambda s: s.status.drift, "tag"),
-    "reason": ("1 for each reason why the latest estimate is not good.", _reasons, "reason", "tag"),
+    "reason": ("1 for each reason or note of the latest estimate.", _reasons, "reason", "tag"),
 }
 
 

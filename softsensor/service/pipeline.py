@@ -24,6 +24,7 @@ from softsensor.sensor.engine import Engine
 from softsensor.sensor.events import Events
 from softsensor.sensor.lifecycle.training import Retrained, RetrainRequest
 from softsensor.sensor.records import LEARNED, VALID_FOR, LabResult
+from softsensor.sensor.words import is_number
 from softsensor.service.actions import Command, apply
 from softsensor.service.commands import Answer
 from softsensor.service.kafka.consumer import Consumer, partition_of
@@ -187,7 +188,7 @@ class Pipeline:
             refusals, readings = _wrong_zone(readings.offsets[other]), readings[~other]
         readings = self.merger.unfold(source, readings)
         if (analyser := readings.columns == len(self.engine.settings.columns)).any():
-            found = readings[analyser & np.isfinite(readings.values)]
+            found = readings[analyser & is_number(readings.values)]
             results = zip(found.times.tolist(), found.values.tolist(), found.stamps, strict=True)
             self.merger.add_labs([(LabResult(t, inf, value), stamp) for t, value, stamp in results])
             readings = readings[~analyser]

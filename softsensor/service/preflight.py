@@ -28,6 +28,7 @@ from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.records import LabState
 from softsensor.sensor.settings import MIN_LAB_RESULTS, SensorSettings
 from softsensor.sensor.starting import with_history
+from softsensor.sensor.words import is_number, is_text
 from softsensor.service.kafka.clients import list_topics, reach
 from softsensor.service.kafka.consumer import Consumer, partition_of
 from softsensor.service.limits import Limits
@@ -254,6 +255,12 @@ def _values(
     for column in np.unique(readings.columns):
         values = _finite(readings.values[readings.columns == column])
         past = _finite(history.rows.values[:, column]) if history else np.empty(0)
+        if is_text(past if len(past) else values):
+            if len(values) and not len(past):
+                yield Finding(Level.OK, f"{tags[column]!r} is text, so it is taken for a category")
+            past = past[:0]
+        else:
+            values = values[is_number(values)]
         if not len(values):
             text = "a bad status or no number; check the format's `value` and `quality_codes`"
             yield Finding(Level.PROBLEM, f"every reading of {tags[column]!r} has {text}")
@@ -307,7 +314,7 @@ def _shift(readings: Readings, history: Rows) -> float | None:
     readings, misfits = readings[near & np.isfinite(readings.values)], []
     for column in np.unique(readings.columns)[:50]:
         own, past = readings[readings.columns == column], history.values[:, column]
-        own, good = own[:: len(own) // 500 + 1], np.isfinite(past)
+        own, good = own[:: len(own) // 500 + 1], is_number(past)
         if good.any() and (spread := past[good].std()) > 0:
             shifted = own.times + SHIFTS[:, None]
             then = np.interp(shifted, history.times[good], past[good], left=np.nan, right=np.nan)

@@ -14,7 +14,17 @@ def estimates(times=(1772352000.0, 1772352060.0)):
     times, numbers = np.array(times), np.array([0.1 + 0.2, np.nan])
     reasons = [('spike:a,"b"\n=1', "unfamiliar:温度"), ("collecting",)]
     quality, model = np.array([1, 2], np.uint8), np.array([7, 0])
-    return Estimates(times, times + 180, numbers, numbers - 1, numbers + 1, quality, reasons, model)
+    return Estimates(
+        times,
+        times + 180,
+        numbers,
+        numbers - 1,
+        numbers + 1,
+        quality,
+        reasons,
+        [()] * len(times),
+        model,
+    )
 
 
 def written(path, name, estimates, timed=True, zoned=True):
@@ -35,6 +45,7 @@ def test_rows_have_the_fields_of_a_message(tmp_path):
         "upper": repr(0.1 + 0.2 + 1),
         "quality": "uncertain",
         "reasons": 'spike:a,"b"\n=1|unfamiliar:温度',
+        "notes": "",
         "model": "7",
     }
     assert [second[key] for key in ("estimate", "lower", "upper", "quality")] == ["", "", "", "bad"]

@@ -325,7 +325,9 @@ def test_lab_messages():
 def test_a_bad_estimate_has_null_numbers():
     times, numbers = np.array([T, T + 0.5]), np.array([0.47, np.nan])
     quality, reasons = np.array([0, 2], np.uint8), [(), ("collecting",)]
-    estimates = Estimates(times, times + 180, *[numbers] * 3, quality, reasons, np.array([7, 0]))
+    estimates = Estimates(
+        times, times + 180, *[numbers] * 3, quality, reasons, [(), ()], np.array([7, 0])
+    )
     good, bad = map(json.loads, estimate_messages("silicon", estimates))
     assert good == {
         "sensor": "silicon",
@@ -335,6 +337,7 @@ def test_a_bad_estimate_has_null_numbers():
         **dict.fromkeys(("estimate", "lower", "upper"), 0.47),
         "quality": "good",
         "reasons": [],
+        "notes": [],
         "model": 7,
     }
     assert [bad[key] for key in ("estimate", "lower", "upper", "model")] == [None] * 4

@@ -8,8 +8,9 @@ from sklearn.gaussian_process.kernels import Matern, RationalQuadratic
 
 from softsensor.models.dynamic.kernel import NOISE_FLOOR, PlantKernel, Scales
 from softsensor.models.dynamic.kernel_fit import Posterior, Sample
-from softsensor.models.dynamic.online_ensemble import EnsembleDesign, OnlineEnsemble
+from softsensor.models.dynamic.online_ensemble import STRIDE, EnsembleDesign, OnlineEnsemble
 from softsensor.models.dynamic.online_kelm import KELMDesign, OnlineKELM
+from softsensor.models.dynamic.steps import Ranks, random_splits
 from softsensor.models.dynamic.warp import Warp
 from softsensor.models.elm import random_layer
 
@@ -81,23 +82,33 @@ def test_kelm_discounts_a_lone_outlier_but_follows_a_lasting_shift(examples):
 
 
 @pytest.mark.parametrize("cuts", [(COUNT,), (1, 2, 69, 72, 100, COUNT)])
-def test_ensemble_equals_the_dense_solve(examples, cuts):
+@pytest.mark.parametrize(("memory", "step"), [(np.inf, 0.6), (40.0, 0.0)])
+def test_ensemble_equals_the_dense_solve(examples, cuts, memory, step):
     times, x, y, seen = examples
-    layer, warp = random_layer(4, 12, "tanh", np.random.default_rng(1)), Warp.of(y)
-    c = np.array([2.0, 30.0])
-    design = EnsembleDesign(np.zeros(4), np.eye(4), layer, c, 0.7, 9.0, CHANGES, 0.6, warp, 0.0)
+    rng = np.random.default_rng(1)
+    steps = Ranks(x).steps(random_splits(np.full(4, 0.25), 1, 10, rng), 0.1, 5.0)
+    c, bias, lasts = np.array([[2.0, 30.0], [0.7, 0.1], [9.0, 2.0]])
+    layer, usual, warp = random_layer(4, 12, "tanh", rng), np.outer([-1, 1], np.ones(4)), Warp.of(y)
+    rest = np.array([memory, 3 * memory]), CHANGES, step, warp, 0.0
+    design = EnsembleDesign(np.zeros(4), usual, np.zeros(4), layer, steps, c, bias, lasts, *rest)
     model = OnlineEnsemble(design)
     for count in cuts:
         model.fit(times[:count], x[:count], y[:count], seen[:count])
     times, x = np.append(times, 153.0), np.vstack([x, np.ones(4)])
-    steps = 1 + 0.6 * np.outer(times > CHANGES[0], times > CHANGES[0])
+    changed = 1 + step * np.outer(times > CHANGES[0], times > CHANGES[0])
     for member, nodes in enumerate(design.nodes(x)):
-        full = c[member] * (nodes @ nodes.T + 6) * steps + 0.7 * Matern(9.0, nu=0.5)(times[:, None])
-        expected = warp.mean(conditioned(full, 1, warp(y), COUNT, COUNT))
-        assert model.predict(times[-1:], x[-1:])[member, 0] == pytest.approx(expected, rel=1e-8)
+
+        def expected(row, known, member=member, nodes=nodes):
+            """The weights fade as examples are learned, and not while one waits to be."""
+            stride = np.arange(COUNT + 1).clip(max=max(known - 1, 0)) // STRIDE * STRIDE
+            kept = np.exp(-np.abs(stride[:, None] - stride) / design.memory[member])
+            in_time = bias[member] * Matern(lasts[member], nu=0.5)(times[:, None])
+            full = c[member] * (nodes @ nodes.T * kept + 6) * changed + in_time
+            return pytest.approx(warp.mean(conditioned(full, 1, warp(y), row, known)), rel=1e-8)
+
+        assert model.predict(times[-1:], x[-1:])[member, 0] == expected(COUNT, COUNT)
         for i in (0, 10, 72, 149):
-            live = warp.mean(conditioned(full, 1, warp(y), i, seen[i]))
-            assert model.unseen(COUNT)[member, i] == pytest.approx(live, rel=1e-8)
+            assert model.unseen(COUNT)[member, i] == expected(i, seen[i])
 
 
 @pytest.mark.parametrize(("warped", "timed"), [(False, True), (True, True), (True, False)])

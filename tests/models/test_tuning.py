@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from softsensor.arrays import Rows
 from softsensor.formats.storage.codec import pack
 from softsensor.models.dynamic.blend import Blend
 from softsensor.models.dynamic.data import count_seen
+from softsensor.models.dynamic.searches import minimise
 from softsensor.offline.baselines import Samples, pls
 from softsensor.search.workers import InProcess
 from tests.made_plants import START, Fitted, response, wander, window_of
@@ -198,3 +200,40 @@ def test_after_a_change_what_came_before_is_discounted():
     told = Fitted(replace(window, changed_at=START + 60 * 2000), 225)
     assert told.rmse() < min(2.5 * NOISE, 0.8 * Fitted(window, 225).rmse())
     assert Fitted(window, 240, previous=told.tuned).tuned.changes == told.tuned.changes
+
+
+def curved_with_dead_times(seed):
+    rng = np.random.default_rng(seed)
+    x = wander(rng, 2720, 5, 0.9)
+    a, b = (response(x[:, tag], rng.integers(15, 45), 3) for tag in (0, 1))
+    return window_of(x, np.abs(a) + 0.7 * np.tanh(2 * b) + 0.2 * rng.normal(size=2720), 16, delay=8)
+
+
+def test_ao_finds_dead_times_that_no_straight_line_shows():
+    def stay(objective, size, rng, workers):
+        return SimpleNamespace(best=np.zeros(size), history=[0.0])
+
+    windows = [curved_with_dead_times(seed) for seed in range(4)]
+    errors = [
+        [Fitted(window, 110, {"model": "kelm"}, search=search).rmse() for window in windows]
+        for search in (minimise, stay)
+    ]
+    assert np.mean(errors[0]) < 0.9 * np.mean(errors[1])
+
+
+def test_a_garbled_row_cannot_carry_the_blend_far():
+    rng = np.random.default_rng(6)
+    x = wander(rng, 4000, 4)
+    y = x @ [1, -1, 0.5, 0.5] + NOISE * rng.normal(size=4000)
+    x[500] = 60  # so that no feature's bound is tight, and too rare to be learned from
+    window, later = window_of(x, y, 10), np.array([START + 1e6])
+    fitted = Fitted(window, 400)
+    features = fitted.tuned.features.at(Rows(later, np.array([[50.0, -50, 0, 0]])), later)
+    blend, kelms = (
+        Blend(one, fitted.examples) for one in (fitted.tuned, replace(fitted.tuned, ensemble=None))
+    )
+    assert (
+        abs(blend.predict(later, features))
+        < 1.5 * np.abs(y).max()
+        < abs(kelms.predict(later, features))
+    )

@@ -15,7 +15,7 @@ def estimates_at(times, values):
     quality = np.where(np.isnan(values), Quality.BAD, Quality.GOOD).astype(np.uint8)
     version = np.ones(len(times), np.int64)
     numbers = values, values - 1, values + 1
-    return Estimates(times, times + 30, *numbers, quality, [()] * len(times), version)
+    return Estimates(times, times + 30, *numbers, quality, *[[()] * len(times)] * 2, version)
 
 
 @pytest.fixture

@@ -50,7 +50,9 @@ def made_up(model, count, change=lambda times, values: None, ragged=False):
     quality = np.where(np.isnan(values), 2, uncertain).astype(np.uint8)
     below, above = rng.uniform(0.2, 0.4, (2, count)) if ragged else (0.3, 0.3)
     numbers = values, values - below, values + above
-    estimates = Estimates(times, times + 180, *numbers, quality, [()] * count, np.ones(count, int))
+    estimates = Estimates(
+        times, times + 180, *numbers, quality, *[[()] * count] * 2, np.ones(count, int)
+    )
     known = np.flatnonzero(np.isfinite(values))
     at = known[np.linspace(0, len(known) - 1, max(count // 5, 1)).astype(int)]
     actual = values[at] + 0.2 * rng.normal(size=len(at))

@@ -280,13 +280,13 @@ def test_an_interrupted_update_changes_nothing(table, result, sensor):
 class TestReadExport:
     def test_a_wide_export(self, tmp_path):
         (path := tmp_path / "wide.csv").write_text(
-            "Zeit;Fluss;Sorte;SI\n13.03.2026 08:00;1,5;a;\n13.03.2026 08:01;Bad;b;0,4\n"
+            "Zeit;Fluss;Sorte;Tot;SI\n13.03.2026 08:00;1,5;a;Bad;\n13.03.2026 08:01;Bad;b;Bad;0,4\n"
         )
         table = read_export(str(path), timezone="Europe/Berlin")
         assert table.index[1] == pd.Timestamp("2026-03-13T07:01Z")
-        assert list(table) == ["Fluss", "SI"]
+        assert list(table) == ["Fluss", "Sorte", "SI"] and list(table.pop("Sorte")) == ["a", "b"]
         np.testing.assert_array_equal(table, [[1.5, np.nan], [np.inf, 0.4]])
-        assert "wide.csv: left out Sorte: no numbers" in table.attrs["notes"]
+        assert "wide.csv: left out Tot: no numbers" in table.attrs["notes"]
 
     def test_a_long_export_is_put_on_a_grid(self, tmp_path):
         (path := tmp_path / "long.csv").write_text(

@@ -174,8 +174,12 @@ def test_a_new_running_tag_leaves_the_checks_on(new_sensor, furnace):
     sensor, rows = new_sensor(running={"tag": "blower", "above": 1}), furnace[0][:3]
     values = np.column_stack([rows.values, [5, 5, 0]])
     values[1, 0] = -9999
-    reasons = sensor.score(Rows(rows.times, values)).estimates.reasons
-    assert reasons == [(), (f"range:{sensor.settings.inputs[0]}",), ("plant_down",)]
+    estimates = sensor.score(Rows(rows.times, values)).estimates
+    assert list(map(tuple.__add__, estimates.reasons, estimates.notes)) == [
+        (),
+        (f"range:{sensor.settings.inputs[0]}",),
+        ("plant_down",),
+    ]
 
 
 def test_a_stop_is_unlearned_when_a_mistyped_running_tag_is_put_right(fed, furnace):

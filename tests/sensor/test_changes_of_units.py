@@ -62,7 +62,11 @@ def test_a_sentinel_is_never_taken_for_new_units(rig, tag):
     sensor, plant = rig.start()
     plant.readings[ONSET:, tag] = 9999
     estimates, _ = played(sensor, plant, after(30))
-    assert not good(estimates[ONSET:]).any()
+    named = (
+        f"range:{TAGS[tag]}" in a + b
+        for a, b in zip(estimates.reasons, estimates.notes, strict=True)
+    )
+    assert list(named)[ONSET:] == [True] * (len(estimates) - ONSET) and not rescalings(sensor)
 
 
 @pytest.mark.parametrize("memory", [0, 0.97])

@@ -19,7 +19,7 @@ def integral(history):
 def test_thinning_keeps_integrals_samples_and_recent_rows(seed):
     full = random_history(seed, 100_000)
     samples = full.times[250::500] + 10
-    thinned = thin(full, samples, 60.0, budget=10_000)
+    thinned = thin(full, samples, 60.0, 10_000, np.zeros(full.values.shape[1], bool))
     assert len(thinned) <= 10_000
     assert thinned.merged.sum() == len(full)
     kept = np.isin(full.times, thinned.times)

@@ -13,9 +13,9 @@ from benchmarks.wandering_plant import PERIOD, related_tags, wander
 from softsensor.arrays import Rows
 from softsensor.formats.storage.codec import pack, unpack
 from softsensor.sensor.inputs.imputation import conditional_means
+from softsensor.sensor.inputs.influence import Influence
 from softsensor.sensor.inputs.profile import InputProfile, learn_profile
 from softsensor.sensor.inputs.validation import (
-    Influence,
     InputState,
     Screened,
     input_drift,
@@ -24,6 +24,7 @@ from softsensor.sensor.inputs.validation import (
 )
 from softsensor.sensor.records import BAD, SILENT, Fault
 from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.words import word_code
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -74,7 +75,7 @@ def awkward_tags(seed, rows=6000):
         on * (500 + slow[:, 3]),  # a flow that is shut off
         ~on * 500 + 0.01 * rng.normal(size=rows),  # a standby pump
         np.repeat(slow[::15, 4], 15),  # scanned slowly
-        np.exp(slow[:, 5]) + 0.3 * rng.standard_t(4, rows),  # skewed, with heavy-tailed noise
+        np.exp(slow[:, 5]) + rng.standard_t(3, rows),  # skewed, with heavy-tailed noise
     ]
     return np.column_stack(columns)
 
@@ -229,7 +230,14 @@ def test_filling_agrees_with_the_gaussian_density():
     z, gaps = rng.normal(size=(20, 5)), rng.random((20, 5)) < 0.4
     trust = rng.random((20, 5)) * (rng.random((20, 5)) < 0.5)
     gaps[:, 0] = False
-    filled = conditional_means(z, gaps, trust, np.linalg.inv(covariance))
+    filled, variances = conditional_means(z, gaps, trust, np.linalg.inv(covariance))
+    assert ((variances > 0) == gaps).all()
+    for row in np.flatnonzero(~trust.any(axis=1, where=gaps)):
+        m, o = gaps[row], ~gaps[row]
+        left = covariance[m][:, m] - covariance[m][:, o] @ np.linalg.solve(
+            covariance[o][:, o], covariance[o][:, m]
+        )
+        np.testing.assert_allclose(variances[row, m], left.diagonal())
     np.testing.assert_array_equal(filled[~gaps], z[~gaps])
     for row, tag in np.argwhere(gaps):
         tries = filled[row] + np.outer([-1e-3, 0, 1e-3], np.eye(5)[tag])
@@ -383,3 +391,27 @@ def test_any_history_gives_a_profile(count, length, reading):
     state = start_inputs(settings)
     assert np.isfinite(screen(rows, profile, state, settings).values).all()
     assert not np.isinf(input_drift(profile, state)).any()
+
+
+@pytest.mark.parametrize("degrees", [2.5, 3, 4])
+def test_heavy_tailed_noise_is_no_spike_but_a_reading_far_beyond_it_is(degrees):
+    values = tags(rows=9000)
+    noise = np.random.default_rng(0).standard_t(degrees, values.shape)
+    values += 0.3 * noise
+    assert (screened(values).faults[HISTORY:] > 0).mean() < 0.001
+    values[5000, 2] += 60
+    assert screened(values).faults[5000, 2]
+
+
+@pytest.mark.parametrize("grades", [1, 4])
+def test_a_garbled_row_gives_way_to_the_last_of_its_grade(grades):
+    grade = np.arange(5000) % grades
+    healthy = tags(count=12) + np.outer(grade, np.arange(12) - 6)
+    values = np.column_stack(
+        [healthy + 10 * np.arange(12), np.array([*map(word_code, "abcd")])[grade]]
+    )
+    sound = values.copy()
+    values[4000, :12] = values[4000, np.random.default_rng(0).permutation(12)]
+    result = screened(values)
+    assert np.flatnonzero(result.faults.any(axis=1)).tolist() == [4000]
+    assert np.abs(result.values - sound).max() < 1

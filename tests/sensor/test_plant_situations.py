@@ -11,6 +11,7 @@ import pytest
 from benchmarks import quality
 from benchmarks.quality import Rig, error, run
 from benchmarks.wandering_plant import GAINS, LAB_DELAY, LAB_EVERY, PERIOD, TAGS, simulate
+from softsensor.sensor.monitoring.quality import CLEAR_FOR, Hold
 from softsensor.sensor.records import BAD, SILENT, Fault, LabResult, LabState, Quality, Reason
 from softsensor.sensor.settings import Excluded, Running, SensorSettings
 from tests.sensors import blank
@@ -37,9 +38,13 @@ def rows_with(estimates, reason):
     return [row for row, reasons in enumerate(estimates.reasons) if reason in reasons]
 
 
+def rows_noting(estimates, note):
+    return [row for row, notes in enumerate(estimates.notes) if note in notes]
+
+
 def share_sound(estimates):
     """Good, but for the stretch in which this plant passes all its earlier lab results."""
-    return np.mean([reasons in ((), ("beyond_lab_range",)) for reasons in estimates.reasons])
+    return np.mean([not reasons or "beyond_lab_range" in reasons for reasons in estimates.reasons])
 
 
 def entry_at(sensor, time):
@@ -143,8 +148,8 @@ def test_a_row_unlike_the_training_data_names_the_tag(rig):
     sensor, plant = rig.start()
     plant.readings[100:, 4] += np.minimum(np.arange(len(plant.times) - 100) / 20, 6)
     estimates = run(sensor, plant, 400)
-    assert set(rows_with(estimates, "unfamiliar:level")) >= set(range(250, 400))
-    assert (estimates.quality[250:] == Quality.UNCERTAIN).all()
+    assert set(rows_noting(estimates, "unfamiliar:level")) >= set(range(250, 400))
+    assert share_sound(estimates[250:]) > 0.9  # since that tag does not matter
     assert not rows_with(estimates, "unfamiliar:feed")
 
 
@@ -317,19 +322,23 @@ def test_an_analyser_that_holds_its_value_gives_one_result_a_cycle():
 def test_overdue_results_make_the_estimate_uncertain(rig):
     sensor, plant = rig.start()
     estimates = run(sensor, plant, 500, plant.labs()[:5] + plant.labs()[20:])
-    overdue = rows_with(estimates, "lab_overdue")
-    assert overdue == [*range(overdue[0], 20 * LAB_EVERY + LAB_DELAY)]
-    assert overdue[0] - (4 * LAB_EVERY + LAB_DELAY) == pytest.approx(3 * LAB_EVERY, abs=1)
+    noted, overdue = rows_noting(estimates, "lab_overdue"), rows_with(estimates, "lab_overdue")
+    assert noted + overdue == [*range(noted[0], 20 * LAB_EVERY + LAB_DELAY)]
+    since = np.array([noted[0], overdue[0]]) - (4 * LAB_EVERY + LAB_DELAY)
+    assert since == pytest.approx([3 * LAB_EVERY, 6 * LAB_EVERY], abs=1)
     assert (estimates.quality[overdue] == Quality.UNCERTAIN).all()
 
 
-def test_an_impossible_estimate_is_limited_and_flagged(rig, healthy):
-    highest = float(np.median(healthy.estimate[: LAB_DELAY - 1]))
+@pytest.mark.parametrize("below", [0, 0.4])
+def test_an_impossible_estimate_is_limited_and_flagged_if_it_was_far_out(rig, healthy, below):
+    highest = float(np.median(healthy.estimate[: LAB_DELAY - 1])) - below
     estimates = run(*rig.start(range=(0.0, highest)), LAB_DELAY)
     assert estimates.estimate.max() == estimates.upper.max() == highest
-    limited = rows_with(estimates, "limited")
-    assert limited and limited == np.flatnonzero(estimates.estimate == highest).tolist()
-    assert (estimates.quality[limited] == Quality.UNCERTAIN).all()
+    noted, flagged = rows_noting(estimates, "limited"), rows_with(estimates, "limited")
+    assert sorted(noted + flagged) == np.flatnonzero(estimates.estimate == highest).tolist()
+    cut = healthy.estimate - highest
+    assert cut[noted].max(initial=0) < 0.1 < cut[flagged].min(initial=1) + 0.03
+    assert flagged if below else noted
 
 
 # Drift
@@ -353,3 +362,81 @@ def test_every_reason_is_documented():
     page = (Path(__file__).parents[2] / "docs/reference/quality.md").read_text(encoding="utf-8")
     documented = re.findall(r"^\| `(\w+)(?::TAG)?` \| (?:bad|uncertain) ", page, re.MULTILINE)
     assert set(documented) == {*Reason, *(fault.name.lower() for fault in Fault if fault)}
+
+
+# Quality by effect
+
+
+def test_a_fault_in_a_tag_that_does_not_matter_is_only_noted(rig, healthy):
+    sensor, plant = rig.start()
+    plant.readings[100:, 4] = plant.readings[99, 4]
+    estimates = run(sensor, plant, 400)
+    assert rows_noting(estimates, "frozen:level") == [*range(110, 400)]
+    assert share_sound(estimates) > 0.97 and sensor.status().faults["level"] is Fault.FROZEN
+    widths, usual = (one.upper[110:400] - one.lower[110:400] for one in (estimates, healthy))
+    assert np.median(widths / usual) == pytest.approx(1, abs=0.05)
+
+
+def test_the_interval_widens_to_hold_the_truth_while_a_main_tag_is_filled_in():
+    rig = Rig.build(simulate(3, 3000, related=False, phi=0.95), 2000)
+    sensor, plant = rig.start()
+    plant.readings[100:700, 0] = BAD
+    estimates, truth = run(sensor, plant, 1000), plant.target[:1000]
+    inside, widths = (
+        (estimates.lower <= truth) & (truth <= estimates.upper),
+        estimates.upper - estimates.lower,
+    )
+    assert inside[100:700].mean() > 0.85 and inside[800:].mean() > 0.85
+    assert np.median(widths[200:700]) > 2 * np.median(widths[:100])
+
+
+def test_the_interval_follows_a_target_that_spans_decades():
+    plant = simulate(5, 6000, phi=0.95)
+    plant.target[:] = 10 ** ((plant.target - plant.target.mean()) / plant.target.std() / 1.5)
+    plant.lab_errors *= 2 * plant.target
+    sensor, plant = Rig.build(plant, 3000).start()
+    estimates, truth = run(sensor, plant, 3000), plant.target + plant.lab_errors
+    inside = (estimates.lower <= truth) & (truth <= estimates.upper)
+    low, high = (
+        test(estimates.estimate, np.quantile(estimates.estimate, q))
+        for test, q in ((np.less, 0.2), (np.greater, 0.8))
+    )
+    widths = estimates.upper - estimates.lower
+    assert inside[high].mean() > 0.75 and np.median(widths[high]) > 4 * np.median(widths[low])
+
+
+def test_a_fault_that_comes_and_goes_does_not_make_the_quality_flicker(rig):
+    sensor, plant = rig.start()
+    plant.readings[100:200:3, 0] = BAD
+    estimates = run(sensor, plant, 300)
+    assert np.flatnonzero(estimates.quality).tolist() == [*range(100, 200 + CLEAR_FOR)]
+    assert estimates.reasons[100:102] == [("missing:feed",), ("clearing",)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_hold_is_the_same_however_rows_are_cut(seed):
+    rng = np.random.default_rng(seed)
+    raised, near = rng.random((2, 400)) < [[0.05], [0.2]]
+    expected, clear = [], CLEAR_FOR + 1
+    for up, close in zip(raised, near, strict=True):
+        clear = 0 if up or (close and clear <= CLEAR_FOR) else clear + 1
+        expected.append(clear <= CLEAR_FOR)
+    hold, parts = Hold(), np.split(np.arange(400), np.unique(rng.integers(1, 400, 60)))
+    assert np.concatenate([hold.follow(raised[at], near[at]) for at in parts]).tolist() == expected
+
+
+def test_regular_gaps_are_no_restart_but_a_longer_one_is():
+    plant = simulate(6, 3600, phi=0.95)
+    plant.times += np.arange(3600) // 200 * 2 * 86400.0
+    plant.times[3300:] += 20 * 86400
+    sensor, plant = Rig.build(plant, 2100, model="kelm").start()
+    estimates = run(sensor, plant, 1400)
+    assert rows_with(estimates, "restarted")[0] == rows_with(estimates, "no_past")[0] == 1200
+    assert not rows_with(estimates, "lab_overdue")
+
+
+def test_a_stop_that_is_shorter_than_the_labs_delay_is_no_restart(rig):
+    sensor, plant = rig.start()
+    slow = [replace(lab, known=lab.sampled + 2 * 86400) for lab in plant.labs()]
+    plant.times[4500:] += 1.5 * 86400
+    assert not rows_with(run(sensor, plant, 4600, slow[:220]), "restarted")

@@ -45,8 +45,10 @@ def test_an_estimate_stays_near_the_lab_results_and_is_not_good_beyond_them(rig)
     plant.readings[:, :3] += np.minimum(np.arange(len(plant.times)) / 5, 9)[:, None] * [1, -1, 1]
     estimates = run(sensor, plant, 100, labs=[])
     assert estimates.estimate.max() == pytest.approx(high + (high - low) / 2, abs=0.02)
-    beyond = np.flatnonzero(estimates.estimate > high).tolist()
-    assert with_reason(estimates, "beyond_lab_range") == beyond
+    named = with_reason(estimates, "beyond_lab_range")
+    noted = [row for row, notes in enumerate(estimates.notes) if "beyond_lab_range" in notes]
+    assert sorted(named + noted) == np.flatnonzero(estimates.estimate > high).tolist()
+    assert estimates.estimate[noted].max() < min(estimates.estimate[named].min(), high + 0.2)
 
 
 def test_a_step_unlike_any_before_is_not_good_until_the_lab_has_spoken(rig):
@@ -67,7 +69,10 @@ def test_a_far_reading_that_was_used_is_doubted_while_the_model_looks_back_on_it
 def test_a_setpoint_that_came_in_every_row_is_named_when_it_stops(rig, since):
     sensor, plant = rig.start()
     plant.readings[since:200, 4] = SILENT
-    assert with_reason(run(sensor, plant, 300), "stale:level") == [*range(since + 4, 200)]
+    noted = [
+        row for row, notes in enumerate(run(sensor, plant, 300).notes) if "stale:level" in notes
+    ]
+    assert noted == [*range(since + 4, 200)]
 
 
 def test_a_tag_whose_readings_come_late_is_stale(rig):

@@ -20,13 +20,16 @@ from softsensor.formats.storage.migrations import VERSION
 from softsensor.formats.storage.model_file import ModelFile
 from softsensor.sensor.engine import Engine
 from softsensor.sensor.reconfigure import reconfigure
+from softsensor.sensor.records import LabResult
+from softsensor.sensor.replay import replay
 from softsensor.sensor.settings import SensorSettings
 from softsensor.sensor.state import Snapshot
 from softsensor.service.state.store import Checkpoint
+from tests.sensors import train
 from tests.states import store_in
 
 KEPT = Path(__file__).parent
-NEW_REASONS = "no_past", "wide_interval"
+NEW_REASONS = "no_past", "wide_interval", "clearing"
 MOVED_SINCE_1 = {
     "state.memory.inputs": "state.inputs",
     "state.memory.off": "state.inputs.off",
@@ -71,12 +74,24 @@ def assert_all_there(old, opened):
     for path, value in leaves(old):
         for before, now in MOVED_SINCE_1.items():
             path = path.replace(before, now)
-        found = new[path][:, :5] if path.endswith(".table") else new[path]
+        if path.endswith(".ensemble.projection"):  # it has been multiplied into the layer
+            projection = value
+            continue
+        if path.endswith(".ensemble.layer.weights"):
+            value = projection @ value
+        widened = path.endswith((".table", ".published"))
+        found = new[path][:, : value.shape[1]] if widened else new[path]
         np.testing.assert_array_equal(found, value, path, strict=isinstance(value, np.ndarray))
 
 
-def assert_estimates(found, expected):
-    for name in ("estimate", "lower", "upper"):
+def assert_estimates(found, expected, names=("estimate",)):
+    """Version 1 gave all rows one width. Each now has its own, around that."""
+    width, then = (
+        np.subtract(one["upper"], one["lower"])
+        for one in (vars(found) if hasattr(found, "times") else found, expected)
+    )
+    assert 0.7 < np.nanmedian(width / then) < 1.4
+    for name in names:
         np.testing.assert_allclose(getattr(found, name), expected[name], rtol=0, atol=1e-4)
     assert list(found.model) == expected["model"]
 
@@ -119,8 +134,10 @@ def test_a_state_goes_on_as_the_release_went_on(folder, expected, name):
     sensor = Engine(reconfigure(snapshot, snapshot.state.settings))
     found = sensor.score(Rows(*map(np.array, expected["later"].values()))).estimates
     assert_estimates(found, expected[name])
-    known_then = [[word for word in words if word not in NEW_REASONS] for words in found.reasons]
-    assert known_then == expected[name]["reasons"]
+    amiss = map(tuple.__add__, found.reasons, found.notes)
+    assert [set(words) - set(NEW_REASONS) for words in amiss] == [
+        *map(set, expected[name]["reasons"])
+    ]
 
 
 def test_files_with_default_settings_give_the_estimates_that_they_gave(folder):
@@ -128,7 +145,7 @@ def test_files_with_default_settings_give_the_estimates_that_they_gave(folder):
     rows = Rows(np.array(then["times"]), np.array(then["values"]))
     snapshot = store_in(folder).load().snapshot
     found = Engine(reconfigure(snapshot, SensorSettings(target="silicon"))).score(rows).estimates
-    np.testing.assert_allclose([found.estimate, found.upper], then["live"], atol=1e-4)
+    np.testing.assert_allclose(found.estimate, then["live"][0], atol=1e-4)
     table = pd.DataFrame(rows.values, pd.to_datetime(rows.times, unit="s"), list(TAGS))
     predicted = SoftSensor.load(folder / "silicon.model").predict(table)
     np.testing.assert_allclose(predicted["estimate"], then["from_model"], atol=1e-4)
@@ -145,8 +162,8 @@ def test_model_files_give_the_estimates_that_they_gave(folder, expected):
     table = pd.DataFrame(values, pd.to_datetime(times, unit="s", utc=True), list(TAGS)[:6])
     sensor = SoftSensor.load(folder / "settings.model")
     assert_estimates(sensor.predict(table), expected["settings.model"])
-    with pytest.warns(UserWarning, match="learns nothing"):
-        assert_estimates(sensor.update(table), expected["settings.model"])
+    updated = sensor.update(table)["estimate"]
+    np.testing.assert_allclose(updated, expected["settings.model"]["estimate"], rtol=0, atol=1e-4)
     sensor.save(folder / "again.model")
     assert_estimates(
         SoftSensor.load(folder / "again.model").predict(table), expected["settings.model"]
@@ -156,8 +173,41 @@ def test_model_files_give_the_estimates_that_they_gave(folder, expected):
     assert_estimates(found, expected["untimed.model"])
 
 
+@pytest.mark.filterwarnings("ignore:with no `lab_delay`")
+def test_a_model_file_goes_on_learning_until_a_new_model_beats_it(folder):
+    sensor = SoftSensor.load(folder / "silicon.model")
+    table = blast_furnace(2600, first=6000)
+    table["silicon"] += 0.06 + 0.002 * (table["blast_temp"] - table["blast_temp"].mean())
+    early, late = table[:200], table[200:]
+    fixed, learning = sensor.predict(early), sensor.update(early)
+    errors = [(one["estimate"] - early["silicon"])[100:].abs().mean() for one in (fixed, learning)]
+    assert errors[1] < 0.7 * errors[0] and learning["model"].nunique() == 1
+    sensor.save(folder / "again.model")
+    found = sensor.update(late)
+    assert found["model"].iloc[-1] > learning["model"].iloc[-1]
+    again = SoftSensor.load(folder / "again.model").update(late)
+    np.testing.assert_allclose(again["estimate"], found["estimate"], atol=1e-4)
+
+
+def test_a_state_goes_on_learning_until_a_new_model_beats_it(folder):
+    snapshot = store_in(folder).load().snapshot
+    sensor = Engine(reconfigure(snapshot, SensorSettings(target="silicon")))
+    old, table = sensor.champion, blast_furnace(1500, first=6000)
+    times, learned = sensor.time + sensor.period * np.arange(1, 1501), len(old.examples)
+    values = table["silicon"] + 0.002 * (table["blast_temp"] - table["blast_temp"].mean())
+    sensor.add_labs(
+        [LabResult(t, t + 3600, v) for t, v in zip(times, values, strict=True) if v == v]
+    )
+    rows = Rows(times, table[list(sensor.settings.inputs)].to_numpy())
+    sensor.score(rows[:100])
+    assert sensor.champion is old and len(old.examples) > learned
+    assert not len(old.model.tuned.ensemble.steps.height)
+    replay(sensor, rows, train)
+    assert len(sensor.champion.model.tuned.ensemble.steps.height)
+
+
 def test_a_sensor_of_version_2_that_was_saved_during_a_retraining_goes_on():
     then = pd.read_csv(KEPT / "version-2/estimates.csv")
     sensor = SoftSensor.load(KEPT / "version-2/partway.model")
     found = sensor.update(blast_furnace(len(then), first=then["row"][0]))
-    assert_estimates(found, then.to_dict("list"))
+    assert_estimates(found, then.to_dict("list"), ("estimate", "lower", "upper"))

@@ -15,7 +15,9 @@ from softsensor.formats.wording import count, some
 from softsensor.sensor.alignment.readings import assemble, grid_times
 from softsensor.sensor.records import SILENT
 from softsensor.sensor.settings import MAX_TAGS, SensorSettings
+from softsensor.sensor.words import is_word
 
+_FEW_WORDS = 20
 _ROUND_PERIODS = np.array(
     [0.01, 0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 21600, 86400]
 )
@@ -62,6 +64,8 @@ def with_inputs(
         tags[_unfit(tag, sparse, halfway, settings.target)].append(name)
     inputs = tags.pop("", [])
     _note_left_out(tags, source)
+    if text := [name for name in inputs if is_word(series[name].values).any()]:
+        source.note(f"took {some(text, 50)} for text that names something, such as a grade")
     if not inputs:
         raise source.error_with_notes("has no column to use as an input")
     if len(inputs) > MAX_TAGS:
@@ -85,6 +89,14 @@ def _unfit(tag: Series, sampled: Floats, halfway: float, target: str) -> str:
         return "no reading in the later half"
     if np.count_nonzero(np.isinf(tag.values)) > 20 * len(values):
         return "nearly all text or bad readings"
+    if is_word(values).any():
+        levels, runs = len(np.unique(values)), 1 + np.count_nonzero(np.diff(values))
+        once = levels > max(_FEW_WORDS, 0.8 * runs)
+        return (
+            "its words seldom come back, like a remark's; to use it, list the `inputs`"
+            if once
+            else ""
+        )
     counts = len(values) > 2 and abs(values[-1] - values[0]) == len(values) - 1
     return (
         "an index" if counts and (np.abs(np.diff(values)) == 1).all() and values[0] % 1 == 0 else ""

@@ -28,6 +28,7 @@ def estimates_frame(sensor: str, estimates: Estimates, timed: bool, zoned: bool)
         "upper": estimates.upper,
         "quality": qualities.take(estimates.quality),
         "reasons": pd.array(list(map("|".join, estimates.reasons)), "str"),
+        "notes": pd.array(list(map("|".join, estimates.notes)), "str"),
         "model": pd.arrays.IntegerArray(estimates.model, estimates.model == 0),
     }
     return pd.DataFrame(columns, times if timed else numbers - 1)

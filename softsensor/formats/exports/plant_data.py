@@ -36,6 +36,7 @@ class PlantData:
     notes: list[str]  # what was read, and what was left out
     conventions: Conventions = field(default_factory=Conventions)
     lines: Floats = field(default_factory=lambda: np.empty(0))  # each one's row, by time; or NaN
+    words: dict[float, str] = field(default_factory=dict)  # the text of each code in its rows
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def read_plant_data(
     if not names:
         size = f"has {count(len(export.rows), 'row')} of {settings.target}"
         raise source.error(f"{size}, but no other tag to estimate it from; export them together")
-    series = export.read(names + ([target] if target else []), target)
+    coded = [tag for tag, own in settings.tags.items() if own.kind]
+    series = export.read(names + ([target] if target else []), target, coded)
     if not export.timed and settings.period:
         times = export.times * settings.period
         series = {name: replace(tag, times=times) for name, tag in series.items()}
@@ -110,7 +112,16 @@ def read_plant_data(
         results = _in_history(results, rows, lab_path, settings, source) if need_target else []
     found.dated, found.zoned, found.sentinels = export.timed, export.zoned, export.sentinels
     return PlantData(
-        settings, rows, results, timed, export.zoned, reported, source.notes, found, lines
+        settings,
+        rows,
+        results,
+        timed,
+        export.zoned,
+        reported,
+        source.notes,
+        found,
+        lines,
+        export.words,
     )
 
 

@@ -1,7 +1,7 @@
 """A wide or long table, taken apart into one series for each tag."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +27,7 @@ from softsensor.formats.tables.numbers import distinct, find_sentinels, readings
 from softsensor.formats.tables.source import Source
 from softsensor.formats.wording import count, nearest, some
 from softsensor.sensor.records import BAD
+from softsensor.sensor.words import is_text, word_code
 
 _SUMMARY = (
     r"(?i)^\W*(grand |sub)?(totals?|sum|average|avg|mean|median|min|max|count|std)(imum|dev)?\W*$"
@@ -40,7 +41,7 @@ class Series:
     column: int
     rows: Ints  # in the table
     times: Floats
-    values: Floats  # finite, SILENT or BAD
+    values: Floats  # a number, a word's code, SILENT or BAD
 
 
 class Export:
@@ -49,6 +50,7 @@ class Export:
     def __init__(self, source: Source, zone: ZoneInfo | None, only_labs: bool = False) -> None:
         self.source, self._zone, self.only_labs = source, zone, only_labs
         self.sentinels: tuple[float, ...] = ()
+        self.words: dict[float, str] = {}  # by code, in the tags that have been read
         self.columns = Columns(source)
         self.roles = find_roles(self.columns, only_labs)
         self.timed = bool(self.roles.time)
@@ -75,27 +77,53 @@ class Export:
         kept, position = np.unique(meant, return_inverse=True)
         return [names[tag] for tag in kept], position[which]
 
-    def read(self, names: Sequence[str], target: str | None = None) -> dict[str, Series]:
-        """Some tags' series, with sentinels as BAD. Qualities are left to `screened`."""
+    def read(
+        self, names: Sequence[str], target: str | None = None, coded: Collection[str] = ()
+    ) -> dict[str, Series]:
+        """Some tags' series, with sentinels as BAD. Qualities are left to `screened`.
+
+        Tags that hold text, and the `coded` ones, are categories.
+        """
         series = (
             self._read_wide(names, target) if self.roles.tag is None else self._read_long(names)
         )
         cells = {(tag.column, *tag.rows[:1]) for tag in series.values()}
         if len(cells) < len(names) and all(len(tag.rows) for tag in series.values()):
             raise self.source.error(f"one tag stands twice among {some(list(names), 30)}")
+        numeric = {
+            name: tag
+            for name, tag in series.items()
+            if name == target or not self._read_as_category(name, tag, name in coded)
+        }
         sentinels = self.source.file.missing
         if sentinels is None:
-            sentinels = self._sentinels(series)
+            sentinels = self._sentinels(numeric)
             if sentinels:
                 self.source.note(
                     f"read {some([f'{value:.10g}' for value in sentinels])} as a bad reading; if "
                     f"it is a real one, {self.source.advice('missing', '[]')}"
                 )
         self.sentinels = sentinels
-        for tag in series.values():
+        for tag in series.values() if self.source.file.missing else numeric.values():
             for sentinel in sentinels:  # also once it has been through float32
                 tag.values[np.isclose(tag.values, sentinel, rtol=1e-7, atol=0)] = BAD
         return series
+
+    def _read_as_category(self, name: str, tag: Series, coded: bool) -> bool:
+        """If the tag is one, put its words' codes in the place of BAD."""
+        unread = np.flatnonzero(tag.values == BAD)
+        if not len(unread) or tag.column in self.roles.places:
+            return coded
+        words, which = distinct(self.columns.cells[tag.column].take(tag.rows[unread]))
+        codes, earlier = np.array(list(map(word_code, words))), self.source.earlier
+        past = earlier.values.get(name, codes[:0]) if earlier else codes[:0]
+        if not (coded or is_text(np.concatenate([codes[which], tag.values, past]))):
+            return False
+        tag.values[unread] = codes[which]
+        self.words |= {
+            code: word for code, word in zip(codes.tolist(), words, strict=True) if code != BAD
+        }
+        return True
 
     def _sentinels(self, series: dict[str, Series]) -> tuple[float, ...]:
         earlier = self.source.earlier.values if self.source.earlier else {}

@@ -23,6 +23,7 @@ from softsensor.formats.status_codes import TRUTH, UndeclaredScheme, is_good, la
 from softsensor.sensor.alignment.readings import Readings
 from softsensor.sensor.alignment.repeated_hour import LabRoutine, passes
 from softsensor.sensor.records import BAD, LabResult
+from softsensor.sensor.words import word_code
 
 Json = dict[str, Any]
 
@@ -220,7 +221,7 @@ class ReadingDecoder:
 
 
 def _numbers(values: list[Any]) -> Floats:
-    """Anything that is not a finite number is BAD."""
+    """Text gets its word's code. Anything else that is not a finite number is BAD."""
     try:
         numbers = np.fromiter(map(float, values), np.float64, len(values))
     except (TypeError, ValueError, OverflowError):
@@ -232,7 +233,9 @@ def _number(value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return TRUTH.get(value.lower(), BAD) if type(value) is str else BAD
+        if type(value) is not str:
+            return BAD
+        return TRUTH[value.lower()] if value.lower() in TRUTH else word_code(value)
 
 
 class LabDecoder:

@@ -1,9 +1,10 @@
 """The messages that softsensor writes: estimates, dead letters, and played-back plant data."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import repeat
 from math import isfinite, isnan
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -30,6 +31,7 @@ class _Estimate(msgspec.Struct, gc=False):
     upper: float | None
     quality: str
     reasons: tuple[str, ...]
+    notes: tuple[str, ...]
     model: int | None
 
 
@@ -51,6 +53,7 @@ def estimate_messages(sensor: str, estimates: Estimates, zoned: bool = True) -> 
         estimates.upper.tolist(),
         map(_QUALITIES.__getitem__, estimates.quality.tolist()),
         estimates.reasons,
+        estimates.notes,
         [version or None for version in estimates.model.tolist()],
     )
     return list(map(_encoder.encode, messages))
@@ -60,7 +63,7 @@ def silence_message(sensor: str, now: float, valid_until: float, model: int | No
     start, end = _times((now, valid_until), zoned=True)
     quality, reasons = _QUALITIES[Quality.BAD], (Reason.STREAM_SILENT.value,)
     return _encoder.encode(
-        _Estimate(sensor, "status", start, end, None, None, None, quality, reasons, model)
+        _Estimate(sensor, "status", start, end, None, None, None, quality, reasons, (), model)
     )
 
 
@@ -95,11 +98,15 @@ def lab_message(lab: LabResult, target: str, zoned: bool = True, reported: bool 
 
 
 def reading_messages(
-    rows: Rows, columns: Sequence[str], shape: MessageFormat, zoned: bool = True
+    rows: Rows,
+    columns: Sequence[str],
+    shape: MessageFormat,
+    zoned: bool = True,
+    words: Mapping[float, str] = MappingProxyType({}),
 ) -> Iterator[tuple[int, bytes | None, bytes]]:
     """Rows as messages that `shape` reads back: each with its row's index, its key and its value.
 
-    A silent tag is left out, and a bad one is null.
+    A silent tag is left out, and a bad one is null. `words` gives the text of each code.
     """
     names = [shape.prefix + tag for tag in columns]
     # Rows and OPC UA are written with text for times, and other sources with numbers.
@@ -109,7 +116,7 @@ def reading_messages(
         number = seconds * UNITS[shape.time_unit]
         time = text if as_text else int(number) if number.is_integer() else number
         said = {
-            name: value if isfinite(value) else None
+            name: words.get(value, value) if isfinite(value) else None
             for name, value in zip(names, rows.values[index].tolist(), strict=True)
             if not isnan(value)
         }
@@ -123,11 +130,11 @@ def reading_messages(
 
 
 def _items(
-    said: dict[str, float | None], time: object, shape: MessageFormat
+    said: Mapping[str, object], time: object, shape: MessageFormat
 ) -> Iterator[tuple[bytes | None, dict[str, Any]]]:
     value_path = min(shape.value, key=lambda path: path.count("."), default=None)
 
-    def reading(value: float | None) -> dict[str, Any]:
+    def reading(value: object) -> dict[str, Any]:
         return _put(_put({}, shape.time[0], time), value_path or "", value)
 
     if shape.tag:
@@ -139,7 +146,7 @@ def _items(
     item = {} if value_path else _put({}, shape.time[0], time)
     yield (
         None,
-        item | fields if shape.fields == ITSELF else _put(item, shape.fields or "", fields),
+        item | dict(fields) if shape.fields == ITSELF else _put(item, shape.fields or "", fields),
     )
 
 

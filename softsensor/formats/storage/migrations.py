@@ -26,6 +26,8 @@ def from_version_1(tree: Tree, kind: str) -> None:
         for partition in merger["partitions"].values():
             partition["doubted"] = _readings_from_1(partition["doubted"])
             partition["run"] = none
+    elif kind == "Estimates":
+        tree["notes"] = [[] for _ in tree["reasons"]]
 
 
 MIGRATIONS = {1: from_version_1}
@@ -51,27 +53,30 @@ def _snapshot_from_1(snapshot: Tree) -> None:
     state["inputs"] = history.pop("inputs") | {"off": history.pop("off"), "rescalings": []}
     state["inputs"]["running"]["false_stop"] = None
     gap, since, repeats = np.outer([np.nan, -inf, 0], np.ones(len(settings["inputs"])))
+    recovery = state["inputs"]["recovery"]
+    recovery["doubt"] = np.where(np.isfinite(recovery["until"]), 1.0, 0.0)
     state["inputs"]["checks"]["pace"] = {"gap": gap, "since": since, "repeats": repeats}
     state["schedule"] |= {"unfamiliar": 0, "still_unfamiliar": False, "awaits_inputs": False}
     state["waiting_labs"] = history.pop("waiting")
     for lab in (*snapshot["labs"], *state["waiting_labs"]):
         lab["side"] = ""
     for entry in snapshot["labs"]:
-        entry["was"] = None
+        entry |= {"was": None, "scale": 1.0, "usual": None}
     _rename(state, roster="registry")
     _rename(registry := state["registry"], promised="previous_rmse", watched="checks_done")
     registry["disowned"] = False
     registry["served"] = [registry[role] for role in ("previous", "champion") if registry[role]]
     state["monitor"] = {
         "calibration": state.pop("track"),
-        "restart": state.pop("uptime") | {"unbroken": None},
-        "latest": state.pop("latest"),
+        "restart": state.pop("uptime") | {"unbroken": None, "pauses": []},
+        "hold": {"clear": 3},
+        "latest": state.pop("latest") | {"notes": []},
         "review": None,
     }
     if history.pop("profile_void"):  # it was learned for other tags
         snapshot["profile"] = None
     if snapshot["profile"]:
-        _rename(snapshot["profile"], familiarity="novelty")
+        _profile_from_1(snapshot["profile"])
     for model in snapshot["models"]:
         _model_from_1(model)
     if snapshot["rows"] is None:  # a sensor with no rows stored no block of them
@@ -86,13 +91,40 @@ def _snapshot_from_1(snapshot: Tree) -> None:
             "published": np.empty((0, 3)),
             "merged": np.empty(0, np.int32),
         }
+    published = snapshot["rows"]["published"]
+    snapshot["rows"]["published"] = np.hstack(
+        [published, np.tile([1, np.nan], (len(published), 1))]
+    )
 
 
 def _model_from_1(model: Tree) -> None:
     model["settings"] = _settings_from_1(model["settings"])
-    _rename(model["tuned"], dynamics="features", insights="effects")
-    model["tuned"]["features"]["bounds"], model["scope"] = None, {"since": -inf, "earlier": []}
-    _rename(model["profile"], familiarity="novelty")
+    _rename(tuned := model["tuned"], dynamics="features", insights="effects")
+    tuned["features"] |= {"bounds": None, "level": None}
+    tuned["weighing"] = {"recent": 200, "ensemble": 0.2, "fitted": 40.0, "evidence": 0.0}
+    if tuned["ensemble"]:
+        _ensemble_from_1(tuned["ensemble"])
+    model["scope"] = {"since": -inf, "earlier": []}
+    _profile_from_1(model["profile"])
+
+
+def _ensemble_from_1(ensemble: Tree) -> None:
+    """Its members become ones that have no steps, forget nothing, and have a bias alike."""
+    ensemble["layer"]["weights"] = ensemble.pop("projection") @ ensemble["layer"]["weights"]
+    each, none = np.ones(len(ensemble["c"])), np.empty((3, 0))
+    ensemble |= {name: each * ensemble[name] for name in ("bias", "bias_time")}
+    features = len(ensemble["centre"])
+    ensemble |= {"reach": np.zeros((2, features)), "wariness": np.zeros(features)}
+    ensemble["memory"] = each * inf
+    ensemble["steps"] = {"feature": none.astype(np.int64), "slope": none, "offset": none}
+    ensemble["steps"] |= {"height": none[0], "middle": none[0]}
+
+
+def _profile_from_1(profile: Tree) -> None:
+    _rename(profile, familiarity="novelty")
+    inputs = len(profile["correlation"])
+    profile["limits"]["category"] = np.zeros(inputs, bool)
+    profile["limits"]["levels"] = np.full((64, inputs), np.nan)
 
 
 def _settings_from_1(stored: Tree) -> Tree:
@@ -102,7 +134,7 @@ def _settings_from_1(stored: Tree) -> Tree:
     settings: Tree = dict.fromkeys(unset) | defaults | stored
     retrain = {"every": None, "window": None, "approval": "auto", "timeout": "1800s"}
     settings["retrain"] = retrain | settings["retrain"]
-    tag = dict.fromkeys(["dead_time", "span", "range"])
+    tag = dict.fromkeys(["dead_time", "span", "range", "kind"])
     settings["tags"] = {name: tag | given for name, given in settings["tags"].items()}
     if settings["running"]:
         settings["running"] = {"above": None, "below": None, "settle": "0s"} | settings["running"]

@@ -19,7 +19,7 @@ records:
     tolerance:float? range:float[]? tags:TagSettings{} retrain:Retrain
   Excluded: start:datetime end:datetime
   Running: tag:str above:float? below:float? settle:float
-  TagSettings: dead_time:float? span:float? range:float[]?
+  TagSettings: dead_time:float? span:float? range:float[]? kind:category?
   Retrain: every:float? window:float? approval:auto|manual timeout:float
   InputState: running:RunningState checks:CheckState good:array good_time:array recovery:Recovery
     means:MovingMeans off:str[] rescalings:Rescaling[]
@@ -27,7 +27,7 @@ records:
   CheckState: held:array value:array reported:array changed:array spiked:array recent:array
     recent_times:array pace:Pace
   Pace: gap:array since:array repeats:array
-  Recovery: sound:array until:array
+  Recovery: sound:array until:array doubt:array
   MovingMeans: sums:array weights:array stepped:array step_time:array
   Rescaling: tag:str since:float scale:float offset:float
   HistoryState: period:float? rows_seen:int thinned_to:int
@@ -37,29 +37,31 @@ records:
   Schedule: fresh:int in_hand:int last:float? asked:str? running:str? failures:int not_before:float?
     requests:int changed_at:float? since_change:int? unfamiliar:int still_unfamiliar:bool
     awaits_inputs:bool
-  MonitorState: calibration:Calibration restart:RestartTracker latest:Latest review:Review?
+  MonitorState: calibration:Calibration restart:RestartTracker hold:Hold latest:Latest review:Review?
   Calibration: trial:array since:float? stretch:float
   RestartTracker: last_up:float? resumed:float? restarted:float? in_doubt:bool correction:float
-    gaps:float[] unbroken:float?
-  Latest: quality:Quality? reasons:str[] running:bool? counts:int[]
+    gaps:float[] unbroken:float? pauses:float[][]
+  Hold: clear:int
+  Latest: quality:Quality? reasons:str[] notes:str[] running:bool? counts:int[]
   Review: performance:Performance outliers:OutlierTest range:float[] tolerance:float?
-    blind_width:float lab_range:float[] widest:float
-  Performance: half_width:float usual_width:float narrow_width:float surprise:float drift:float?
-    changed_at:float? reasons:Reason[] last_heard:float lab_interval:float patience:float
-    compared:int rmse:float? mae:float? bias:float? hit_rate:float? coverage:float?
+    blind_width:float lab_range:float[] widest:float odds:float unusual:float
+  Performance: half_width:float lately:float usual_width:float narrow_width:float surprise:float drift:float?
+    changed_at:float? reasons:Reason[] notes:Reason[] last_heard:float lab_interval:float
+    lab_delay:float patience:float compared:int rmse:float? mae:float? bias:float? hit_rate:float? coverage:float?
     last_lab_rmse:float?
   OutlierTest: surprise:float usual:float[] credible:float[] possible:float[]
-  # `faults` holds Fault codes. The columns of `published`: estimate, lower and upper.
+  # `faults` holds Fault codes. The columns of `published`: estimate, lower, upper, scale, usual.
   CleanedRows: times:array values:array faults:array usable:array published:array merged:array
   Rows: times:array values:array
   InputProfile: limits:TagLimits novelty:NoveltyModel correlation:array drift:Reference
   TagLimits: period:float timed:bool low:array high:array jump:array spike:array flat:array
-    rests:array
+    rests:array category:array levels:array
   NoveltyModel: known:array mean:array scale:array low:array high:array precision:array axes:array
     weights:array
   Reference: levels:array span:float[]
   LabEntry: sampled:float known:float value:float? state:LabState estimate:float? lower:float?
     upper:float? last_lab:float? used_from:float held_until:float? side:str was:LabState?
+    scale:float usual:float?
   # A model.
   Model: version:int settings:SensorSettings timed:bool period:float seed:int tuned:Hyperparameters
     profile:InputProfile trial:Trial window:float[] lab_results:int examples:Examples scope:Scope
@@ -67,16 +69,18 @@ records:
   Stretch: start:float end:float scale:float offset:float
   Hyperparameters: features:LaggedMeans kelms:KELMDesign[] ensemble:EnsembleDesign? changes:array
     until:float lab_results:int effects:TagEffect[] convergence:array front:array chosen:array
-    summary:str{}
-  LaggedMeans: tag:array near:array far:array bounds:array?
+    weighing:Weighing summary:str{}
+  Weighing: recent:int ensemble:float fitted:float evidence:float
+  LaggedMeans: tag:array near:array far:array bounds:array? level:array?
   KELMDesign: kernel:PlantKernel warps:Warp[] variance:float
   PlantKernel: centre:array weights:array metric:array scales:Scales changes:array
   Scales: noise:float linear:float radial:float sharpness:float short:float short_time:float
     long:float long_time:float linear_drift:float radial_drift:float drift_time:float step:float
   Warp: centre:float width:float low:float high:float level:float scale:float
-  EnsembleDesign: centre:array projection:array layer:Layer c:array bias:float bias_time:float
-    changes:array step:float warp:Warp variance:float
+  EnsembleDesign: centre:array reach:array wariness:array layer:Layer steps:Steps c:array
+    bias:array bias_time:array memory:array changes:array step:float warp:Warp variance:float
   Layer: weights:array biases:array activation:str
+  Steps: feature:array slope:array offset:array height:array middle:array
   TagEffect: importance:float gain:float dead_time:float span:float
   Trial: sampled:array values:array estimates:array blind:array
   Examples: sampled:array known:array x:array y:array
@@ -102,13 +106,13 @@ records:
     challenger_rmse:float?
   # `quality` holds Quality codes.
   Estimates: times:array valid_until:array estimate:array lower:array upper:array quality:array
-    reasons:str[][] model:array
+    reasons:str[][] notes:str[][] model:array
   # The audit, and the settings that the sensor was last started with.
   Change: time:float user:str action:str reason:str subject:str before:str after:str
   Configured: settings:str{}
 enumerations:
   Quality: 0:good 1:uncertain 2:bad
-  Reason: collecting:no_model plant_down inputs_lost stream_silent unfamiliar recovering lab_overdue lab_suspect lab_provisional lab_disagrees losing_to_last_lab:losing restarted no_past beyond_lab_range:beyond_labs wide_interval limited
+  Reason: collecting:no_model plant_down inputs_lost stream_silent unfamiliar recovering lab_overdue lab_suspect lab_provisional lab_disagrees losing_to_last_lab:losing restarted no_past beyond_lab_range:beyond_labs wide_interval limited clearing
   LabState: accepted provisional suspect withdrawn censored unusable
   Outcome: promoted rejected skipped failed waiting rolled_back
   Fault: 0:none 1:missing 2:range 3:spike 4:frozen 5:stale 6:off

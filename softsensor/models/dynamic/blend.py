@@ -7,17 +7,12 @@ import numpy as np
 
 from softsensor.arrays import Floats, Ints
 from softsensor.models.dynamic.data import KELM_WINDOW, Examples, count_seen
+from softsensor.models.dynamic.error_scale import RESULTS, ErrorScale
 from softsensor.models.dynamic.online_ensemble import OnlineEnsemble
 from softsensor.models.dynamic.online_kelm import OnlineKELM
 from softsensor.models.dynamic.tuning import Hyperparameters
-from softsensor.models.ensemble import member_weights
 
-RECENT = 200
-"""Lab results whose errors set the blend."""
 _STRIDE = 250  # beyond its window, a KELM forgets this many at a time
-_KELM_SHARES, _ENSEMBLE_SHARE = (0.3, 0.1), 0.2  # at equal errors; a KELM's are for its two maps
-_KEENNESS = 3  # weights go as MSE to the minus this
-_FITTED = 40  # about how many numbers tuning has fitted to the results for the ensemble alone
 _BATCH = 1024
 
 
@@ -32,6 +27,8 @@ class Blend:
         self.examples = self._room = examples
         self._kelms = [OnlineKELM(design) for design in tuned.kelms]
         self._ensemble = OnlineEnsemble(tuned.ensemble) if tuned.ensemble else None
+        self._width = len(tuned.kelms[0].kernel.centre) if tuned.kelms else 0  # of their features
+        self._trusted = np.empty(0)  # for each example
         self._start = 0  # the KELMs' first example
         self._fit()
 
@@ -47,13 +44,22 @@ class Blend:
 
     def predict(self, times: Floats, x: Floats) -> Floats:
         """Estimates in the target's units."""
+        return self.weights @ self.each(times, x)
+
+    def predict_with_scale(self, times: Floats, x: Floats) -> tuple[Floats, Floats]:
+        """Also how large each one's error is likely to be, where 1 is usual."""
+        parts = self.each(times, x)
+        return self.weights @ parts, self.error_scale(parts, self.weights)
+
+    def each(self, times: Floats, x: Floats) -> Floats:
+        """The parts' estimates, (parts, rows)."""
         era = self.tuned.changes.searchsorted(times, "right")
         if 0 < len(times) <= _BATCH and era.min() == era.max():
-            return self._blend(times, x)
-        estimates = np.empty(len(times))
+            return self._each(times, x)
+        estimates = np.empty((len(self.weights), len(times)))
 
         def fill(batch: Ints) -> None:
-            estimates[batch] = self._blend(times[batch], x[batch])
+            estimates[:, batch] = self._each(times[batch], x[batch])
 
         eras = [np.flatnonzero(era == one) for one in np.unique(era)]
         batches = [rows[i : i + _BATCH] for rows in eras for i in range(0, len(rows), _BATCH)]
@@ -78,7 +84,7 @@ class Blend:
         self._fit()
         total = len(self.examples)
         wanted = np.arange(max(total - count, 0), total)
-        first = max(int(self._seen[wanted].min(initial=total)) - RECENT, 0)
+        first = max(int(self._seen[wanted].min(initial=total)) - self.tuned.weighing.recent, 0)
         estimates = self._unseen(first)
         return np.array(
             [self._weigh(estimates, first, self._seen[i]) @ estimates[:, i - first] for i in wanted]
@@ -88,24 +94,37 @@ class Blend:
     def _parts(self) -> list[OnlineKELM | OnlineEnsemble]:
         return [*self._kelms, *([self._ensemble] if self._ensemble else [])]
 
-    def _blend(self, times: Floats, x: Floats) -> Floats:
-        estimates: Floats = np.concatenate([part.predict(times, x) for part in self._parts])
-        return self.weights @ estimates
+    def _each(self, times: Floats, x: Floats) -> Floats:
+        parts = [kelm.predict(times, x[:, : self._width]) for kelm in self._kelms]
+        if self._ensemble:
+            parts.append(self._ensemble.predict(times, x))
+        return _guarded(np.concatenate(parts), self._trust(x))
+
+    def _trust(self, x: Floats) -> Floats:
+        return self._ensemble.design.trust(x) if self._ensemble else np.ones(len(x))
 
     def _fit(self) -> None:
         examples, total = self.examples, len(self.examples)
         self._seen = count_seen(examples.sampled, examples.known)
+        self._trusted = np.append(self._trusted, self._trust(examples.x[len(self._trusted) :]))
         start = max(total - KELM_WINDOW, 0) // _STRIDE * _STRIDE
         latest, seen = examples[start:], self._seen[start:] - start
         for kelm in self._kelms:
             if start != self._start:
                 kelm.release()
-            kelm.fit(latest.sampled, latest.x, latest.y, seen)
+            kelm.fit(latest.sampled, latest.x[:, : self._width], latest.y, seen)
         self._start = start
         if self._ensemble:
             self._ensemble.fit(examples.sampled, examples.x, examples.y, self._seen)
-        first = max(total - RECENT, 0)
-        self.weights = self._weigh(self._unseen(first), first, total)
+        first = max(total - self.tuned.weighing.recent, 0)
+        estimates = self._unseen(first)
+        self.weights = self._weigh(estimates, first, total)
+        start = max(total - RESULTS, total // 4, first)
+        before = np.maximum(self._seen[start:] - 1 - start, 0)
+        latest_y = examples.y[start:]
+        self.error_scale = ErrorScale.of(
+            estimates[:, start - first :], self.weights, latest_y, before
+        )
 
     def _unseen(self, first: int) -> Floats:
         """Each part's estimates of the examples from `first` on, (parts, examples)."""
@@ -116,28 +135,19 @@ class Blend:
         ]
         if self._ensemble:
             parts.append(self._ensemble.unseen(len(self.examples) - first))
-        return np.concatenate(parts)
+        return _guarded(np.concatenate(parts), self._trusted[first:])
 
     def _weigh(self, estimates: Floats, first: int, known: int) -> Floats:
         """The parts' weights once `known` examples are. `estimates` start at example `first`."""
-        shares = np.tile(_KELM_SHARES, len(self._kelms))
+        tuned = self.tuned
         # The earliest estimates rest on next to nothing, and would only add noise.
-        start = max(known - RECENT, known // 4)
+        start = max(known - tuned.weighing.recent, known // 4, first)
         recent = self.examples[start:known]
         errors = estimates[:, start - first : known - first] - recent.y
-        if not errors.any():
-            errors, recent = np.ones((len(errors), 1)), self.examples[:1]
-        errors, members = np.split(errors / np.abs(errors).max(), [len(shares)])
-        squares = errors**2
-        if len(members):
-            inside = member_weights(members)
-            # Its errors on results that it was tuned on flatter it.
-            flattery = 1 + (recent.sampled <= self.tuned.until) * _FITTED / self.tuned.lab_results
-            squares = np.vstack([squares, (inside @ members) ** 2 * flattery])
-            shares = np.append(shares, _ENSEMBLE_SHARE)
-        # One spike must not decide the blend for long.
-        typical = squares.mean(axis=0)
-        mse = squares @ (typical + 3 * typical.mean()) ** -0.5 + 1e-30
-        weights: Floats = shares * (mse.min() / mse) ** _KEENNESS
-        weights /= weights.sum()
-        return np.append(weights[:-1], weights[-1] * inside) if len(members) else weights
+        tuned_on = (recent.sampled <= tuned.until) / tuned.lab_results
+        return tuned.weighing.weights(errors, len(self._kelms), tuned_on)
+
+
+def _guarded(parts: Floats, trust: Floats) -> Floats:
+    """Where trust is low, all parts give way to the last, which has only steps."""
+    return parts if (trust == 1).all() else parts + (1 - trust) * (parts[-1] - parts)

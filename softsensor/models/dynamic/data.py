@@ -1,6 +1,7 @@
 """What a model is tuned on, and what it learns from."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class KnownLag(NamedTuple):
 class TuningOptions:
     model: Literal["auto", "kelm", "ensemble"]
     lags: list[KnownLag]  # one for each input
+    levels: Mapping[int, Floats] = field(default_factory=dict)  # of the inputs that are categories
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class TrainingData:
 
     def latest(self, count: int) -> "TrainingData":
         return self[-count:]
+
+    def at_samples(self) -> Floats:
+        """The row that stood at each sample, (lab results, inputs)."""
+        rows = self.rows
+        return rows.values[np.maximum(rows.times.searchsorted(self.sampled, side="right") - 1, 0)]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from softsensor.models.dynamic.data import KnownLag, TrainingData, TuningOptions
 from softsensor.models.dynamic.dead_times import Scan, Stretch
 from softsensor.models.dynamic.features import LaggedMeans
 from softsensor.models.dynamic.kernel_fit import BLOCK, Fit, Sample, fit_kernel, misses
+from softsensor.models.dynamic.searches import Search
+from softsensor.models.dynamic.timing import Timing
 from softsensor.search.workers import Workers
 
 _STRETCHES = 12  # for each tag, or fewer if there are very many tags
@@ -64,9 +66,14 @@ def build_features(
 
 
 def select_features(
-    window: TrainingData, options: TuningOptions, changes: Floats, workers: Workers
+    window: TrainingData,
+    options: TuningOptions,
+    changes: Floats,
+    workers: Workers,
+    search: Search,
+    rng: np.random.Generator,
 ) -> tuple[FeatureSet, Scan | None]:
-    """The usual horizon, unless a longer one or a scan's finds make the results much likelier."""
+    """The usual stretches, unless a longer horizon or a search makes the results likelier."""
     period = window.period
     if not window.timed:
         return build_features(window, options, changes, period, []), None
@@ -93,7 +100,13 @@ def select_features(
         one.loss + _MARGIN * max(len(stretches), 1)
         for one, (_, stretches) in zip(fits, choices, strict=True)
     ]
-    horizon, found = [(usual, []), *choices][int(np.argmin([plain.loss, *losses]))]
+    best = int(np.argmin([plain.loss, *losses]))
+    (horizon, found), its_fit = [(usual, []), *choices][best], [plain, *fits][best]
+    features = build_features(recent, options, changes, horizon, found).features
+    if timing := Timing.of(recent, features, its_fit, options, changes):
+        sharper = found + timing.stretches(search(timing, timing.size, rng, workers).best)
+        again = _quick_fit(build_features(recent, options, changes, horizon, sharper).sample)
+        found = sharper if again.loss + timing.size < its_fit.loss else found
     found = found + _new_causes(window, sample, plain, horizon)
     return build_features(window, options, changes, horizon, found), scan
 

@@ -22,6 +22,7 @@ class LaggedMeans:
     near: Floats  # (features,)
     far: Floats  # (features,) above `near`
     bounds: Floats | None = None  # (features, 2) beyond which each is cut off
+    level: Floats | None = None  # (features,) if not NaN, the input counts as 1 when it reads this
 
     def __getitem__(self, part: Bools | Ints) -> "LaggedMeans":
         return LaggedMeans(self.tag[part], self.near[part], self.far[part])
@@ -51,6 +52,8 @@ class LaggedMeans:
         first = max(int(rows.times.searchsorted(rows.times[last.min()] - self.reach)) - 1, 0)
         clock = rows.times[first : last.max() + 1] - rows.times[first]
         values = rows.values[first : last.max() + 1].take(ends.tags, axis=1)
+        if len(ends.coded):
+            values[:, ends.coded] = values[:, ends.coded] == ends.levels
         origin = values[0].copy()
         values -= origin
         integral = values.copy()
@@ -69,17 +72,23 @@ class LaggedMeans:
 
     @cached_property
     def _ends(self) -> "_Ends":
-        tags, column = np.unique(np.tile(self.tag, 2), return_inverse=True)
+        level = np.full(len(self.tag), np.nan) if self.level is None else self.level
+        inputs = np.tile([self.tag, np.nan_to_num(level, nan=np.inf)], 2)
+        (tags, level), column = np.unique(inputs, axis=1, return_inverse=True)
+        coded = np.flatnonzero(np.isfinite(level))
         lags, lag = np.unique(np.concatenate([self.near, self.far]), return_inverse=True)
         pairs, end = np.unique(lag * len(tags) + column, return_inverse=True)
-        return _Ends(tags, lags, *np.divmod(pairs, len(tags)), *np.split(end, 2))
+        places = *np.divmod(pairs, len(tags)), *np.split(end, 2)
+        return _Ends(tags.astype(np.int64), coded, level[coded], lags, *places)
 
 
 @dataclass(frozen=True)
 class _Ends:
     """The distinct ends of the features' stretches. Neighbouring stretches share theirs."""
 
-    tags: Ints
+    tags: Ints  # a category comes once for each of its levels
+    coded: Ints  # the positions of those in `tags`
+    levels: Floats  # (coded,)
     lags: Floats
     lag: Ints  # (ends,) positions in `lags`
     column: Ints  # (ends,) positions in `tags`

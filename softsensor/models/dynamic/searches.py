@@ -5,14 +5,18 @@ other scales can do better, and that error has no cheap gradient.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from softsensor.arrays import Floats, Ints
-from softsensor.models.dynamic.kernel import NOISE_FLOOR, PlantKernel, Scales, Terms, time_terms
-from softsensor.models.dynamic.online_ensemble import EnsembleDesign, OnlineEnsemble
-from softsensor.models.elm import Layer
+from softsensor.models.dynamic.kernel import (
+    NOISE_FLOOR,
+    PlantKernel,
+    Scales,
+    Terms,
+    time_terms,
+)
 from softsensor.models.kernels import squared_distances
 from softsensor.models.linalg import ridge_factor, solve_lower
 from softsensor.search.aquila import Aquila
@@ -20,6 +24,7 @@ from softsensor.search.workers import Workers
 
 SEARCHED = ("noise", "linear", "radial", "sharpness", "short", "short_time", "long", "drift_time")
 POPULATION, ITERATIONS = 8, 9
+EVALUATIONS = POPULATION * (ITERATIONS + 1)
 REACH = 1.5
 """Each scale may move by e to this power, either way."""
 _TRUST = 2.0  # results' worth of loss that a move by a factor of e has to save
@@ -69,37 +74,12 @@ def minimise(
     size: int,
     rng: np.random.Generator,
     workers: Workers,
-    reach: float = REACH,
-    iterations: int = ITERATIONS,
 ) -> Aquila:
     """AO in a cube around the origin, which is among its first points."""
-    bound = np.full(size, reach)
+    bound = np.full(size, REACH)
     start = np.zeros((1, size))
-    search = Aquila(-bound, bound, rng, population=POPULATION, iterations=iterations, start=start)
+    search = Aquila(-bound, bound, rng, population=POPULATION, iterations=ITERATIONS, start=start)
     with workers.share(objective) as evaluate:
         while not search.done:
             search.tell(np.array(evaluate(list(search.ask()))))
     return search
-
-
-@dataclass(frozen=True)
-class BiasError:
-    """The first ELM's error under the real delays, with its bias update and ridge rescaled."""
-
-    design: EnsembleDesign
-    first: Layer
-    examples: tuple[Floats, Floats, Floats, Ints]  # as `OnlineEnsemble.fit` takes them
-
-    def rescaled(self, point: Floats) -> EnsembleDesign:
-        design, (bias, time, c) = self.design, np.exp(point).tolist()
-        return replace(
-            design, bias=design.bias * bias, bias_time=design.bias_time * time, c=design.c * c
-        )
-
-    def __call__(self, point: Floats) -> float:
-        design, y = self.rescaled(point), self.examples[2]
-        member = OnlineEnsemble(replace(design, layer=self.first, c=design.c[:1]))
-        member.fit(*self.examples)
-        judged = len(y) * 3 // 4
-        errors = member.unseen(judged)[0] - y[-judged:]
-        return float(np.mean(errors**2) * (1 + point @ point / (4 * judged)))

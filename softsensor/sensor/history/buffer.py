@@ -24,7 +24,7 @@ class CleanedRows:
     values: NDArray[np.float32]  # (n, inputs), as precise as a historian's
     faults: Codes  # (n, inputs)
     usable: Bools  # the plant was up, with enough of its inputs
-    published: Floats  # (n, 3): estimate, lower and upper
+    published: Floats  # (n, 5): estimate, lower, upper, and a LabEntry's `scale` and `usual`
     merged: NDArray[np.int32]  # how many rows this one stands for
 
     @classmethod
@@ -35,7 +35,7 @@ class CleanedRows:
             values.clip(-largest, largest).astype(np.float32),
             faults,
             usable,
-            np.full((count, 3), np.nan),
+            np.full((count, 5), np.nan),
             np.ones(count, np.int32),
         )
 
@@ -85,11 +85,14 @@ def _blank(like: NDArray[Any], size: int) -> Any:
     return np.empty((size, *like.shape[1:]), like.dtype)
 
 
-def thin(history: CleanedRows, samples: Floats, period: float, budget: int) -> CleanedRows:
+def thin(
+    history: CleanedRows, samples: Floats, period: float, budget: int, category: Bools
+) -> CleanedRows:
     """Merge rows, keeping detail where it is needed: lately, and just before each lab sample.
 
     A merged row holds the time-weighted mean, so the integral of each input, of which features
-    are made, stays exact at every row that is left.
+    are made, stays exact at every row that is left. A `category` has no mean, and keeps its
+    last reading.
     """
     times = history.times
     age = (times[-1] - times) / period
@@ -106,7 +109,7 @@ def thin(history: CleanedRows, samples: Floats, period: float, budget: int) -> C
     lasts = np.diff(times, prepend=times[0] - period)[:, None]
     means = np.add.reduceat(history.values * lasts, starts) / np.add.reduceat(lasts, starts)
     kept = history[keep]
-    kept.values[:] = means
+    kept.values[:] = np.where(category, kept.values, means)
     kept.faults[:] = np.maximum.reduceat(history.faults, starts)
     kept.merged[:] = np.add.reduceat(history.merged, starts)
     return kept

@@ -244,10 +244,11 @@ class Ledger:
         row = rows.row_at(lab.sampled)
         if row is None or isnan(published[row, 0]):
             return entry
-        estimate, lower, upper = published[row].tolist()
+        estimate, lower, upper, scale, usual = published[row].tolist()
         last = self.last_known(float(times[row]))
+        entry = replace(entry, estimate=estimate, lower=lower, upper=upper, scale=scale)
         held = last.value if last else None
-        return replace(entry, estimate=estimate, lower=lower, upper=upper, last_lab=held)
+        return replace(entry, last_lab=held, usual=None if isnan(usual) else usual)
 
     def _repeated(self, entry: LabEntry, period: float) -> LabEntry | None:
         """The entry of an analyser's last cycle, if this only repeats its value.

@@ -11,6 +11,8 @@ from softsensor.sensor.settings import ENOUGH_SINCE_CHANGE
 
 SURPRISE = 3.5
 """In half-widths of the interval: nearly six standard deviations."""
+EXCUSED = 2.0
+"""The most that an error is scaled down by, for having been expected."""
 UNUSUAL, INCREDIBLE = 1.5, 20.0
 """Distances beyond the earlier results, in units of their span."""
 _HALVES_IN_SPAN = 2.5  # for normal values
@@ -46,13 +48,15 @@ class OutlierTest:
             return not _within(entry, self.usual)
         # Models fall short when the inputs go far, so foreseeing half of a move explains it.
         moved = 0.0 if entry.last_lab is None else abs((entry.value or 0.0) - entry.last_lab)
-        return abs(entry.error) > max(self.surprise, moved / 2) or not _within(entry, self.credible)
+        surprise = self.surprise * min(max(entry.scale, 1), EXCUSED) ** 0.5
+        surprise = max(surprise, SURPRISE * (entry.usual or 0))  # which is wide in a new grade
+        return abs(entry.error) > max(surprise, moved / 2) or not _within(entry, self.credible)
 
     def confirms(self, witness: LabEntry, surprising: LabEntry) -> bool:
         """Whether the witness missed the same way, and by about as much."""
         if not (witness.error and surprising.error and _within(surprising, self.credible)):
             return False
-        return not witness.covered and 1 / 2 <= witness.error / surprising.error <= 3
+        return not witness.agrees and 1 / 2 <= witness.error / surprising.error <= 3
 
 
 def _within(entry: LabEntry, bounds: tuple[float, float]) -> bool:

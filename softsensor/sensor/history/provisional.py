@@ -13,6 +13,7 @@ HELD = 40
 """A run that lasts for so many results is a real change."""
 CONTRADICTING = (2, 8, 20)
 """Results in a row that end a run: if it misled the estimates, if they agree closely, or anyhow."""
+_EXPLAINED = 2.0  # half-widths
 _LEAP = 3.0  # a miss this many times any before it is another event
 
 
@@ -26,6 +27,8 @@ def settle(run: Sequence[LabEntry], expected: Floats, half_width: float) -> list
     held = np.array([entry.state is LabState.PROVISIONAL for entry in run])
     errors, surprise = expected - values, SURPRISE * half_width
     misses = np.abs(errors)
+    if misses.max() <= _EXPLAINED * half_width:  # as once a tag that had moved is converted
+        return [LabState.ACCEPTED] * len(run)
     # The longer a sensor goes without results the more it errs, so a large miss allows for more.
     near = max(float(misses[held][:2].max()), surprise) / 3
     fitting = int(np.append(misses[::-1] > near, True).argmax())

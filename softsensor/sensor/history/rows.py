@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf, nextafter
+from typing import cast
 
 import numpy as np
 
-from softsensor.arrays import Floats, Rows, typical_gap
+from softsensor.arrays import Bools, Floats, Rows, typical_gap
 from softsensor.sensor.history.buffer import CleanedRows, RowBuffer, join_rows, thin
 from softsensor.sensor.inputs.downtime import excluded
 from softsensor.sensor.inputs.faults import carry
 from softsensor.sensor.inputs.validation import Screened
 from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.words import is_word
 
 BLOCK = 4096
 """The history is tidied after each so many rows, wherever the batches happen to end."""
@@ -138,9 +140,10 @@ class RowHistory:
         """Whether there are enough rows beyond a budget for thinning to be worth its while."""
         return len(self.cleaned) > max(budget, 1.25 * self.state.thinned_to)
 
-    def thin(self, since: float, sampled: Floats, budget: int) -> None:
+    def thin(self, since: float, sampled: Floats, budget: int, category: Bools) -> None:
         """Forget the rows from well before `since`, and merge the rest, least near the samples."""
         start = self.cleaned.times.searchsorted(since - BLOCK * self.period)
         kept = self.cleaned[max(start - 1, 0) :]
-        self._cleaned = RowBuffer(thin(kept, sampled, self.period, int(0.8 * budget)))
+        category = category | is_word(cast(Floats, kept.values)).any(axis=0)
+        self._cleaned = RowBuffer(thin(kept, sampled, self.period, int(0.8 * budget), category))
         self.state.thinned_to = len(self.cleaned)

@@ -84,7 +84,9 @@ class TrainingWindow:
 
     def overflows(self, sampled: Floats) -> bool:
         """Whether so many of these sampling times are too old that the window should move."""
-        return bool(len(sampled) > SLACK * (sampled >= self._start_of(sampled)).sum())
+        return bool(
+            len(sampled) and len(sampled) > SLACK * (sampled >= self._start_of(sampled)).sum()
+        )
 
     def move(self) -> bool:
         """Bring the start up to date. Returns whether it has moved."""

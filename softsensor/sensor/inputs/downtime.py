@@ -7,6 +7,7 @@ import numpy as np
 
 from softsensor.arrays import Bools, Floats, Rows
 from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.words import is_number
 
 
 @dataclass
@@ -26,7 +27,7 @@ def plant_down(
         state.stopped = state.down = False
         return np.zeros(len(rows), bool)
     reading = rows.values[:, settings.columns.index(running.tag)]
-    known = np.isfinite(reading)
+    known = is_number(reading)
     if running.tag in settings.tags and (possible := settings.tags[running.tag].range):
         known &= (reading >= possible[0]) & (reading <= possible[1])
     stops = np.zeros(len(rows), bool)

@@ -18,6 +18,7 @@ from softsensor.sensor.settings import SensorSettings
 PERSISTENCE = 3
 """A new level is believed once this many earlier rows agree with it."""
 _MISSED = 4  # usual times between reports, after which a tag is missed
+_GARBLED = 100.0  # times the limit on how far a row's readings may be at odds
 _CHUNK_CELLS = 2**15
 _RECENT = 8
 _RECENT_PERIODS = 50  # a row from before a longer gap says nothing about the next
@@ -75,8 +76,11 @@ class Checked:
 
     values: Floats  # the latest reading that was a value
     faults: Codes
+    moved: Bools  # it differs from the one before
+    flat: Bools  # it has stood still for too long
     doubtful: Bools  # a jump that is not yet borne out, though it may be used
     steps: Floats  # the size of a step as large as a spike, in the row that confirms it; else 0
+    alike: Floats | None  # readings that can stand in for a garbled row's; else NaN
 
 
 def start_checks(inputs: int) -> CheckState:
@@ -159,11 +163,25 @@ def check(
     if missing.any():
         faults[missing] = np.where(held[missing] == LATE, Fault.STALE, Fault.MISSING)
 
+    alike = _alike(recent, faults, limits, novelty) if novelty and limits.category.any() else None
+
     state.held, state.value = held[-1].copy(), values[-1].copy()
     state.reported, state.changed = reported_at[-1].copy(), changed[-1].copy()
     state.spiked = spiked[-1].copy()
     state.recent, state.recent_times = recent[-_RECENT:].copy(), recent_times[-_RECENT:].copy()
-    return Checked(values, faults, doubtful, steps)
+    return Checked(values, faults, moved, flat, doubtful, steps, alike)
+
+
+def _alike(recent: Floats, faults: Codes, limits: TagLimits, novelty: NoveltyModel) -> Floats:
+    """For each garbled row, the latest sound one of the same grade, if that is recent; else NaN."""
+    alike, grade = np.full(faults.shape, np.nan), recent[:, limits.category]
+    garbled = 2 * np.count_nonzero(faults == Fault.SPIKE, axis=1) > novelty.known.sum()
+    for row in np.flatnonzero(garbled).tolist():
+        past = slice(row, row + _RECENT)
+        same = (grade[past] == grade[row + _RECENT]).all(axis=1)
+        if (sound := same & (novelty.discord(recent[past]) < _GARBLED)).any():
+            alike[row] = recent[past][sound][-1]
+    return alike
 
 
 def _sudden(
@@ -191,8 +209,12 @@ def _sudden(
     if novelty:
         shared = novelty.shares(np.nan_to_num(moves[-PERSISTENCE]))
         returned = novelty.outside(past[-PERSISTENCE]) & ~novelty.outside(now)
+        # Where many tags leap out of all range and relation, the rest of the row is no better.
+        leaps = np.count_nonzero(spike[at] & novelty.outside(now), axis=1)
+        garbled = (leaps >= max(2, novelty.known.sum() / 10)) & (novelty.discord(now) > _GARBLED)
         doubtful[at] &= ~shared
         spike[at] &= ~(shared | returned)
+        spike[at[garbled]] = novelty.known & (distance[-1, garbled] > 0)
     # A step is confirmed when the tag is still far from all the rows before its jump.
     step = jumps[at + _BEFORE]
     lasted = distance[: _BEFORE + 1].min(axis=0) > step / 2

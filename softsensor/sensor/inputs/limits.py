@@ -10,6 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from softsensor.arrays import Bools, Floats, Ints
+from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.words import MOST_LEVELS, is_text, without_words
 
 MIN_CHANGES = 20
 """A tag that has changed less often says nothing about its jumps or its pauses."""
@@ -17,6 +19,7 @@ MIN_FLAT_PERIODS = 10
 _RANGE_WIDTHS = 4
 _JUMP_SIGMAS = 5
 _MOVES, _HEADROOM = (0.98, 0.999), 1.5  # a jump and a spike exceed these quantiles by this factor
+_THINNING = 0.6
 _FLAT_FACTOR = 5
 _RECURRING = 3  # what a tag has done this often is taken for its habit
 _SAMPLE = 8192
@@ -34,11 +37,39 @@ class TagLimits:
     spike: Floats  # and one beyond this is not used until it persists
     flat: Floats  # the longest time without a change
     rests: Floats  # (inputs, 2) values at which the tag may stay, as a shut valve does; or NaN
+    category: Bools  # its readings name something, such as a grade, so it has none of the above
+    levels: Floats  # (MOST_LEVELS, inputs) the readings of a category that are familiar; or NaN
+
+    def numeric(self, values: Floats) -> Floats:
+        """Rows of inputs, with BAD for any word from a tag that is known to give numbers."""
+        return without_words(values, np.isfinite(self.low))
 
 
 def no_limits(inputs: int, period: float = 1.0, timed: bool = True) -> TagLimits:
     high, jump, spike, flat = np.full((4, inputs), np.inf)
-    return TagLimits(period, timed, -high, high, jump, spike, flat, np.full((inputs, 2), np.nan))
+    rests, levels = np.full((inputs, 2), np.nan), np.full((MOST_LEVELS, inputs), np.nan)
+    return TagLimits(period, timed, -high, high, jump, spike, flat, rests, high < 0, levels)
+
+
+def commonest(readings: Floats, least: int = 1) -> Floats:
+    """A category's levels that come at `least` so often, commonest first. NaN fills them up."""
+    levels, counts = np.unique(
+        readings[np.isfinite(readings)].astype(np.float32), return_counts=True
+    )
+    order = np.argsort(-counts, kind="stable")[: min(np.sum(counts >= least), MOST_LEVELS)]
+    return np.append(levels[order], np.full(MOST_LEVELS - len(order), np.nan))
+
+
+def find_categories(readings: Floats, before: TagLimits, settings: SensorSettings) -> Bools:
+    """The inputs that are said to be categories, or give text and are not known for numbers."""
+    category = np.zeros(len(settings.inputs), bool)
+    for at, tag in enumerate(settings.inputs):
+        if tag in settings.tags and settings.tags[tag].kind:
+            category[at] = True
+        elif np.isinf(before.low[at]):
+            all_so_far = np.append(readings[:, at], before.levels[:, at])
+            category[at] = is_text(all_so_far, before.category[at] * MOST_LEVELS)
+    return category
 
 
 def spread_out(count: int, most: int) -> Ints:
@@ -54,6 +85,7 @@ def learn_limits(
     previous: TagLimits | None,
     period: float,
     timed: bool,
+    category: Bools,
 ) -> TagLimits:
     """Limits from the `usable` rows of `held` (n, inputs), in which a bad reading is infinite.
 
@@ -62,13 +94,17 @@ def learn_limits(
     """
     limits = no_limits(held.shape[1], period, timed)
     before = previous or no_limits(held.shape[1])
-    limits = replace(limits, rests=before.rests.copy())
+    limits = replace(limits, rests=before.rests.copy(), category=category)
     # A row holds until the next one, unless a gap in the record follows it.
     spacing = np.diff(times, append=times[-1:] + period)
     longest = _FLAT_FACTOR * np.quantile(np.append(spacing, period), 0.9)
     ends = times + np.minimum(spacing, longest)
     for tag in range(held.shape[1]):
-        values, lasted = _runs(times, ends, np.where(usable, held[:, tag], np.inf))
+        column = np.where(usable, held[:, tag], np.inf)
+        if category[tag]:
+            limits.levels[:, tag] = commonest(np.append(column, before.levels[:, tag]))
+            continue
+        values, lasted = _runs(times, ends, without_words(column))
         low, high = _range(values, lasted, period)
         if np.isfinite(before.low[tag]):
             widen = len(values) >= 2 * _RECURRING
@@ -157,10 +193,16 @@ def _reach(
 def jump_limits(values: Floats) -> tuple[float, float]:
     """The doubtful and the unbelievable move, from the tag's noise and its lasting moves."""
     windows = _windows(values, 8)
-    # The standard deviation of a move, were it Gaussian. One reading in twenty may be a spike.
-    noise = np.quantile(np.abs(windows[:, 3] - windows[:, 0]), 0.9) / 1.645
+    # From the standard deviation of a move, were it Gaussian. One reading in twenty may be a spike.
+    moves = np.abs(windows[:, 3] - windows[:, 0])
+    noise = _JUMP_SIGMAS * np.quantile(moves, 0.9) / 1.645
+    # Heavy-tailed noise thins out steadily beyond that, where spikes stand apart from the rest.
+    while noise and (beyond := np.sum(moves > noise)) >= _RECURRING:
+        if np.sum(moves > _HEADROOM * noise) > _THINNING * beyond:
+            break
+        noise *= _HEADROOM
     lasting = np.abs(_middle(windows[:, 3:]) - _middle(windows[:, :5]))
-    jump, spike = np.maximum(_HEADROOM * np.quantile(lasting, _MOVES), _JUMP_SIGMAS * noise)
+    jump, spike = np.maximum(_HEADROOM * np.quantile(lasting, _MOVES), noise)
     return (jump, spike) if noise > 0 else (np.inf, np.inf)
 
 

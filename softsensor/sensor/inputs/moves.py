@@ -56,7 +56,7 @@ class Moves:
         found, together = [], max((one.since for one in self.rescalings), default=-inf)
         unfamiliar = self.profile.novelty.outside(self.cleaned.values[-1])
         for column, tag in enumerate(self.settings.inputs):
-            if tag in matter or unfamiliar[column]:
+            if (tag in matter or unfamiliar[column]) and self.profile.novelty.known[column]:
                 step, last = self._stepped_at(column, after), in_force(self.rescalings, tag, inf)
                 times = self._left_at(column), step, together
                 since = next((at for at in times if max(after, last.since) < at <= by), None)

@@ -40,6 +40,22 @@ class NoveltyModel:
         shared: Bools = np.abs(own) < 0.5 * np.abs(z)
         return shared
 
+    def discord(self, values: Floats) -> Floats:
+        """Each row's SPE over its limit: how far its readings are from moving together."""
+        spe: Floats = (np.nan_to_num(self.standardise(values)) @ self.axes) ** 2 @ self.weights[
+            :, 1
+        ]
+        return spe
+
+    def oddness(self, values: Floats) -> Floats:
+        """How far each reading is from what the others suggest, or beyond its range, squared.
+
+        It is in standard deviations.
+        """
+        z = self.standardise(values)
+        own: Floats = (z @ self.precision / self.precision.diagonal()) ** 2
+        return np.maximum(own, self.outside(values) * z**2 / 4)
+
     def blame(self, values: Floats, measured: Bools) -> Bools:
         """The `measured` tags that make each row unfamiliar.
 
@@ -106,7 +122,7 @@ def _complete(z: Floats) -> Floats:
     z = np.where(gaps, 0.0, z)
     for _ in range(4 if gaps.any() else 0):
         precision = np.linalg.inv(z.T @ z / len(z) + np.diag(0.003 + 0.1 * gaps.mean(axis=0)))
-        z = conditional_means(z, gaps, np.zeros_like(z), precision)
+        z = conditional_means(z, gaps, np.zeros_like(z), precision)[0]
     return z
 
 

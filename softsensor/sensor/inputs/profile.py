@@ -1,6 +1,6 @@
 """What is normal for the inputs, learned from their past."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,13 @@ from softsensor.sensor.inputs.faults import (
     possible_range,
     start_checks,
 )
-from softsensor.sensor.inputs.limits import TagLimits, learn_limits, no_limits, spread_out
+from softsensor.sensor.inputs.limits import (
+    TagLimits,
+    find_categories,
+    learn_limits,
+    no_limits,
+    spread_out,
+)
 from softsensor.sensor.inputs.novelty import NoveltyModel, learn_novelty
 from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import SensorSettings
@@ -66,7 +72,9 @@ def learn_profile(
         previous.limits if previous else None,
         period,
         timed,
+        find_categories(raw.values, previous.limits if previous else no_limits(inputs), settings),
     )
+    raw = Rows(raw.times, limits.numeric(raw.values))
     if cleaned is None or len(cleaned) == 0:
         sample = _passed(raw, down, usable, limits, settings)
         if previous and len(sample) == 0:
@@ -76,11 +84,14 @@ def learn_profile(
         spacing = np.diff(cleaned.times, prepend=cleaned.times[0] - period) / period
         sample = _unmerged(cleaned, spacing)
         periods = float(np.minimum(spacing, np.quantile(spacing, 0.99)).sum())
-    correlation = correlation_times(sample.times / period, sample.values)
-    latest = cleaned.values[cleaned.times >= lately] if cleaned else sample.values[:0]
+    values = np.where(limits.category, np.nan, sample.values)
+    correlation = correlation_times(sample.times / period, values)
+    latest = cleaned.values[cleaned.times >= lately] if cleaned else values[:0]
     novelty = learn_novelty(
-        sample.values, independent_rows(correlation, periods), latest if len(latest) else None
+        values, independent_rows(correlation, periods), latest if len(latest) else None
     )
+    typical = np.where(limits.category, np.nan_to_num(limits.levels[0]), novelty.mean)
+    novelty = replace(novelty, mean=typical)
     span = (float(sample.times[0]), float(sample.times[-1])) if len(sample) else (0.0, 0.0)
     reference = Reference(alarm_levels(correlation, periods), span)
     return InputProfile(limits, novelty, correlation, reference)

@@ -13,6 +13,7 @@ from softsensor.arrays import Floats, Rows
 from softsensor.sensor.inputs.limits import MIN_CHANGES
 from softsensor.sensor.inputs.profile import InputProfile
 from softsensor.sensor.settings import SensorSettings
+from softsensor.sensor.words import without_words
 
 _LIKE = 1.6  # two scales within this factor are alike
 _ROOM = 4.0  # the familiar range, over that of the readings of a tag that has begun to move
@@ -42,7 +43,7 @@ def converted(rows: Rows, rescalings: Sequence[Rescaling], tags: Sequence[str]) 
     values = rows.values.copy() if rescalings else rows.values
     for one in rescalings:
         cells = slice(rows.times.searchsorted(one.since), None), tags.index(one.tag)
-        values[cells] = one.known(rows.values[cells])
+        values[cells] = one.known(without_words(rows.values[cells]))
     return Rows(rows.times, values)
 
 

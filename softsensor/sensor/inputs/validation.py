@@ -4,21 +4,20 @@ The same causal code cleans the history and the live rows, however they are cut 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from softsensor.arrays import Bools, Codes, Floats, Rows
 from softsensor.errors import SoftSensorError
-from softsensor.models.dynamic.importance import TagEffect
+from softsensor.sensor.inputs.doubt import judge
 from softsensor.sensor.inputs.downtime import RunningState, plant_down
 from softsensor.sensor.inputs.drift import (
     MovingMeans,
     start_means,
 )
 from softsensor.sensor.inputs.faults import (
-    PERSISTENCE,
+    Checked,
     CheckState,
     carry,
     check,
@@ -28,87 +27,14 @@ from softsensor.sensor.inputs.faults import (
     start_checks,
 )
 from softsensor.sensor.inputs.imputation import conditional_means
-from softsensor.sensor.inputs.layout import positions, with_profile
+from softsensor.sensor.inputs.influence import Influence, Recovery
+from softsensor.sensor.inputs.layout import with_profile
 from softsensor.sensor.inputs.limits import no_limits
 from softsensor.sensor.inputs.novelty import NoveltyModel
 from softsensor.sensor.inputs.profile import InputProfile, learn_profile
 from softsensor.sensor.inputs.rescaling import Rescaling, converted, with_known_ranges
 from softsensor.sensor.records import BAD, Fault
 from softsensor.sensor.settings import SensorSettings
-
-_NEGLIGIBLE = 0.2  # of an even share of the importance
-
-
-@dataclass(frozen=True)
-class Influence:
-    """How a model's estimates depend on each input."""
-
-    importance: Floats  # (inputs,) shares that sum to 1
-    reach: Floats  # (inputs,) how long a reading acts on the estimate
-    used: Bools  # (inputs,) it is one of the model's
-    lab_interval: float
-
-    @classmethod
-    def of(
-        cls,
-        effects: Sequence[TagEffect],
-        inputs: Sequence[str],
-        tags: Sequence[str],
-        lab_interval: float,
-    ) -> "Influence":
-        """From the effects of a model's inputs, which are among the `tags`."""
-        table = np.zeros((len(tags), 3))
-        table[positions(inputs, tags)] = [
-            (one.importance, one.dead_time + one.span, 1) for one in effects
-        ]
-        importance, reach, used = table.T
-        return cls(importance, reach, used > 0, lab_interval if np.isfinite(lab_interval) else 0.0)
-
-    @cached_property
-    def matters(self) -> Bools:
-        matters: Bools = self.importance >= _NEGLIGIBLE / self.used.sum()
-        return matters
-
-    @cached_property
-    def looks_back(self) -> float:
-        return float(self.reach[self.matters].max(initial=0))
-
-
-@dataclass
-class Recovery:
-    sound: Floats  # (inputs,) when each last had no fault
-    until: Floats  # (inputs,) when its last fault will have left the estimate
-
-    def follow(
-        self,
-        times: Floats,
-        faults: Codes,
-        stepped: Bools,
-        odd: Bools,
-        period: float,
-        influence: Influence | None,
-    ) -> Bools:
-        """Whether each input is sound again, but too lately for the estimate to be.
-
-        Filled values stay in the model's lags. They also stay in its correction, until new lab
-        results outweigh those that went with them. A gap of a few rows does not count. A step
-        unlike any before does, since only the lab can tell whether the plant or the tag made it.
-        An `odd` reading was used, though it is far from any before, and stays in the lags too.
-        """
-        sound = faults == 0
-        sound_at = last_time(times, sound, self.sound)
-        self.sound = sound_at[-1].copy()
-        calm = sound.all() and not (stepped | odd).any()
-        if influence is None or (calm and self.until.max() < times[0]):
-            return np.zeros(faults.shape, bool)
-        lasted = np.where(stepped, np.inf, times[:, None] - sound_at)
-        counts = (faults >= Fault.FROZEN) | (lasted > PERSISTENCE * period) | odd
-        counts &= influence.matters
-        ends = times[:, None] + influence.reach + np.minimum(lasted, 2 * influence.lab_interval)
-        until = np.maximum.accumulate(np.maximum(np.where(counts, ends, -np.inf), self.until))
-        self.until = until[-1].copy()
-        recovering: Bools = sound & ~odd & (times[:, None] <= until)
-        return recovering
 
 
 @dataclass
@@ -131,20 +57,31 @@ class Screened:
     faults: Codes  # (n, inputs) Fault
     unfamiliar: Bools  # (n, inputs) the tags to blame
     recovering: Bools  # (n, inputs) sound again, but the estimate still rests on filled values
+    doubt: Floats  # (n, inputs) the likely squared error of any of those, in the tag's variances
+    new_grade: Bools  # (n,) a category that may matter has a value that was not learned
     down: Bools  # (n,) the plant is down or settling
     lost: Bools  # (n,) too much is missing for an estimate
+
+    def of_only(self, tags: Bools) -> "Screened":
+        """With nothing amiss in the other tags."""
+        return replace(
+            self,
+            faults=self.faults * tags,
+            unfamiliar=self.unfamiliar & tags,
+            doubt=np.where(tags, self.doubt, 0),
+        )
 
 
 def start_inputs(settings: SensorSettings, earlier: InputState | None = None) -> InputState:
     """Before any row. What has been settled about the tags is kept from an `earlier` state."""
     inputs = len(settings.inputs)
-    good_time, *recovery = np.full((3, inputs), -np.inf)
+    good_time, sound, until = np.full((3, inputs), -np.inf)
     return InputState(
         RunningState(false_stop=earlier.running.false_stop if earlier else None),
         start_checks(inputs),
         np.zeros(inputs),
         good_time,
-        Recovery(*recovery),
+        Recovery(sound, until, np.zeros(inputs)),
         start_means(inputs),
         [tag for tag in earlier.off if tag in settings.inputs] if earlier else [],
         list(earlier.rescalings) if earlier else [],
@@ -167,13 +104,15 @@ class InputValidator:
         self.profile = with_profile(self.profile or profile, self._settings.inputs, profile, tags)
 
     def doubts(self, profile: InputProfile, tags: Sequence[str], raw: Rows) -> float:
-        """The share of some rows that a model's profile flags, plus 1 if the inputs drift."""
+        """How many tags a model's profile flags in a mean row, plus 1 if the inputs drift."""
         assert self.profile is not None
         profile = with_profile(self.profile, self._settings.inputs, profile, tags)
         drifted = bool((input_drift(profile, self.state) >= 1).any())
         found = screen(raw, profile, start_inputs(self._settings, self.state), self._settings)
-        flagged = ((found.faults > 0) | found.unfamiliar) & profile.novelty.known
-        return drifted + float(flagged.any(axis=1).sum() / max(len(raw), 1))
+        flagged = ((found.faults > 0) | found.unfamiliar) & (
+            profile.novelty.known | profile.limits.category
+        )
+        return drifted + float(flagged.sum() / max(len(raw), 1))
 
     def expect_live_rows(self) -> None:
         """A history may repeat each value in every row, and the live source only changes."""
@@ -211,11 +150,11 @@ def screen(
     switched_off = [at for at, tag in enumerate(settings.inputs) if tag in off] if off else []
     down = plant_down(rows, state.running, settings, off)
     rows = converted(rows, state.rescalings, settings.inputs)
-    values = np.empty((len(rows), inputs))
+    values, doubt = np.empty((len(rows), inputs)), np.zeros((len(rows), inputs))
     faults = np.zeros(values.shape, np.uint8)
     unfamiliar, recovering = np.zeros((2, *values.shape), bool)
     for part in chunks(len(rows), inputs):
-        chunk, up = Rows(rows.times[part], rows.values[part, :inputs]), ~down[part]
+        chunk, up = Rows(rows.times[part], limits.numeric(rows.values[part, :inputs])), ~down[part]
         if switched_off:
             chunk = Rows(chunk.times, chunk.values.copy())
             chunk.values[:, switched_off] = BAD
@@ -225,22 +164,30 @@ def screen(
         if novelty and not up.all():
             # The model's lags reach back into a stop, whose readings it was never trained on.
             good &= up[:, None] | ~novelty.outside(read)
-        values[part] = _fill(chunk.times, read, good, profile, bounds, state)
+        values[part], doubt[part] = _fill(chunk.times, checked, good, profile, bounds, state)
         if up.any():
             state.means.add(chunk.times[up], read[up], good[up], checked.steps[up])
-        if novelty:
-            good &= up[:, None]
-            unfamiliar[part] = novelty.blame(values[part], good) | (checked.doubtful & good)
-        if limits.timed:
-            while_up = faults[part] * up[:, None]
-            odd = good & novelty.outside(read) if novelty else np.zeros_like(good)
-            recovering[part] = state.recovery.follow(
-                chunk.times, while_up, checked.steps != 0, odd, limits.period, influence
+        good &= up[:, None]
+        if profile:
+            matters = influence.matters if influence else True
+            unfamiliar[part], doubt[part] = judge(
+                values[part], doubt[part], good, checked, profile, matters
             )
+        if limits.timed:
+            faulty = faults[part] * up[:, None]
+            odd = good & novelty.outside(read) if novelty else np.zeros_like(good)
+            left = state.recovery.follow(
+                chunk.times, faulty, checked.steps != 0, odd, doubt[part], limits.period, influence
+            )
+            recovering[part], doubt[part] = left > 0, np.maximum(doubt[part], left)
     if switched_off:
         faults[:, switched_off] = Fault.OFF
+    doubt[(faults == 0) & ~unfamiliar & ~recovering] = 0
     lost = _lost(faults, novelty, influence)
-    return Screened(values, faults, unfamiliar, recovering, down, lost)
+    new_grade = (unfamiliar & limits.category & (doubt > 0)).any(axis=1)
+    return Screened(
+        values, faults, unfamiliar, recovering, doubt, np.asarray(new_grade), down, lost
+    )
 
 
 def input_drift(profile: InputProfile, state: InputState) -> Floats:
@@ -251,27 +198,36 @@ def input_drift(profile: InputProfile, state: InputState) -> Floats:
 
 def _fill(
     times: Floats,
-    read: Floats,
+    checked: Checked,
     good: Bools,
     profile: InputProfile | None,
     bounds: tuple[Floats, Floats],
     state: InputState,
-) -> Floats:
-    """The good readings, and the likeliest values of the rest; without a profile, the last."""
-    values, good_time = carry(read, good, state.good), last_time(times, good, state.good_time)
+) -> tuple[Floats, Floats]:
+    """The good readings and the likeliest values of the rest, and the doubt about those.
+
+    A category keeps its last reading, and so does any tag while there is no profile.
+    """
+    values = carry(checked.values, good, state.good)
+    good_time = last_time(times, good, state.good_time)
     state.good, state.good_time = values[-1].copy(), good_time[-1].copy()
     if profile is None or good.all():
-        return values
+        return values, np.where(good, 0.0, 1.0)
     novelty, limits = profile.novelty, profile.limits
     rows = ~good.all(axis=1)
-    gaps = ~good[rows]
-    ages = np.maximum((times[rows, None] - good_time[rows]) / limits.period, 0.1)
+    gaps = ~good[rows] & ~limits.category
+    # A tag had stood still for some time before it was found to be frozen.
+    unnoticed = np.where(checked.flat[rows], limits.flat, 0)
+    ages = np.maximum((times[rows, None] - good_time[rows] + unnoticed) / limits.period, 0.1)
     trust = np.exp(-ages / profile.correlation) * limits.timed
-    z = novelty.standardise(values[rows])
-    z = conditional_means(z, gaps & novelty.known, trust, novelty.precision)
+    doubt, z = np.where(good, 0.0, 1.0), novelty.standardise(values[rows])
+    z, variances = conditional_means(z, gaps & novelty.known, trust, novelty.precision)
     filled = np.clip(novelty.mean + novelty.scale * z, *bounds)
     values[rows] = np.where(gaps, filled, values[rows])
-    return values
+    if checked.alike is not None:
+        values = np.where(good | np.isnan(checked.alike), values, checked.alike)
+    doubt[rows] = np.where(gaps, variances, doubt[rows])
+    return values, doubt
 
 
 def _lost(faults: Codes, novelty: NoveltyModel | None, influence: Influence | None) -> Bools:

@@ -18,13 +18,19 @@ _LOOKS_BACK = 48  # rows, for most models
 
 
 def scopes_to_try(
-    window: TrainingData, present: Scope, change: float | None, filled: Bools, wide: bool
+    window: TrainingData,
+    present: Scope,
+    change: float | None,
+    filled: Bools,
+    wide: bool,
+    suffers: bool,
 ) -> tuple[list[Scope], tuple[Scope, float] | None]:
     """For a challenger, in order of preference; and where the lab's units may have changed.
 
     `present` is the champion's scope, and `change` is when the lab's errors say that one began.
     `filled` are the rows in which an input that matters was faulty, and `wide` says that the
-    champion's interval is too wide to be good.
+    champion's interval is too wide to be good. Unless it `suffers`, or there is none, no
+    challenger forgets more than it does.
     """
     if not window.timed:
         return [Scope()], None
@@ -45,7 +51,7 @@ def scopes_to_try(
     elif not has(present.since, _SURE) and _moves_far(window, present.unconverted(), present.since):
         leap = present.unconverted(), present.since
 
-    starts = [*starts, change or -inf, _input_leap(window)]
+    starts = [*starts, change or -inf, _input_leap(window)] if suffers else starts
     if wide and window.changed_at and has(window.changed_at, HELD):
         starts.append(sampled[-HELD])  # a second fault may have spoilt the first results since then
     since = max((at for at in starts if has(at, ENOUGH_SINCE_CHANGE)), default=-inf)
@@ -63,7 +69,7 @@ def _moves_far(window: TrainingData, scope: Scope, time: float) -> bool:
     if len(before) < MIN_LAB_RESULTS:
         return False
     low, high = np.quantile(before[: up_to_last_sound(before)], [0.02, 0.98])
-    at, inputs = int(window.sampled.searchsorted(time)), _at_samples(window)
+    at, inputs = int(window.sampled.searchsorted(time)), window.at_samples()
     if low <= np.median(window.values[at : at + AFTER_CHANGE]) <= high:
         return False
     # A new grade's setpoint moves a little before the target does.
@@ -72,14 +78,9 @@ def _moves_far(window: TrainingData, scope: Scope, time: float) -> bool:
     return not (apart > np.maximum(np.ptp(old, axis=0), np.ptp(new, axis=0))).any()
 
 
-def _at_samples(window: TrainingData) -> Floats:
-    rows = window.rows
-    return rows.values[np.maximum(rows.times.searchsorted(window.sampled, side="right") - 1, 0)]
-
-
 def _input_leap(window: TrainingData) -> float:
     """The first sample that an input's latest leap no longer affects."""
-    if not (count := _at_new_level(_at_samples(window), ENOUGH_SINCE_CHANGE)):
+    if not (count := _at_new_level(window.at_samples(), ENOUGH_SINCE_CHANGE)):
         return -inf
     times, spare = window.sampled[-count:], (count - ENOUGH_SINCE_CHANGE + 1) // 2
     return float(times[min(spare, int(times.searchsorted(times[0] + _LOOKS_BACK * window.period)))])

@@ -41,7 +41,7 @@ class Model:
     trial: Trial
     window: tuple[float, float]  # the first and last sampling times that it was trained on
     lab_results: int
-    examples: Examples  # empty in a running sensor, which derives them from its rows and ledger
+    examples: Examples  # empty where a running sensor can derive them from its rows and ledger
     scope: Scope = field(default_factory=Scope)
 
     def features_among(self, tags: Sequence[str]) -> LaggedMeans:

@@ -73,9 +73,9 @@ class ModelRegistry:
         self.champion: Champion | None = None
         if model := self.models.get(state.champion):
             self.champion = (
-                Champion(model, blend, window.tags)
+                Champion(model, blend, window.tags, state.frozen)
                 if blend
-                else Champion.on(window, model, learned=learned)
+                else Champion.on(window, model, learned=learned, frozen=state.frozen)
             )
 
     @property
@@ -210,7 +210,7 @@ class ModelRegistry:
             raise SoftSensorError("the sensor has no model yet")
         was, self.state.frozen = self.state.frozen, on
         if on and not was:
-            champion.model = self._keep(champion.with_examples())
+            champion.model, champion.frozen = self._keep(champion.with_examples()), True
             self.state.previous_rmse = None
         elif was and not on:
             # It takes over anew, since what it published while frozen says little about it now.
@@ -237,12 +237,14 @@ class ModelRegistry:
         """Every change of champion goes through here."""
         state, old, rows = self.state, self.champion, self._rows.cleaned
         new = Champion.on(self._window, model.without_examples(), blend)
+        new.frozen = state.frozen
         new.model = self._keep(new.with_examples() if state.frozen else new.model)
         self.champion = new
-        last = rows.times[-1:]
-        if old is not None and len(last):
-            before = old.estimate(last, rows) + self.ramp(last)
-            state.step = float((before - new.estimate(last, rows))[0])
+        latest = rows.times[-RAMP_ROWS:]
+        if old is not None and len(latest):
+            steps = old.estimate(latest, rows) + self.ramp(latest[-1:]) - new.estimate(latest, rows)
+            most = 3 * np.median(np.abs(steps))  # one odd row must not spoil the next ten
+            state.step = float(steps[-1].clip(-most, most))
         if model.version != state.champion:
             state.previous, state.champion, state.disowned = state.champion, model.version, False
             state.served = [*(v for v in state.served if v != model.version), model.version]

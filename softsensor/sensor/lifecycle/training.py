@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from softsensor.arrays import Bools, Rows
+from softsensor.arrays import Bools, Floats, Rows
 from softsensor.errors import describe
 from softsensor.models.comparison import FEWEST, beats, rms
 from softsensor.models.dynamic.blend import Blend
@@ -16,13 +16,16 @@ from softsensor.search.workers import Progress, Workers, one_blas_thread, stage
 from softsensor.sensor.history.outliers import up_to_last_sound
 from softsensor.sensor.history.scope import Scope, find_conversion
 from softsensor.sensor.inputs.faults import possible_range
+from softsensor.sensor.inputs.limits import commonest, find_categories
 from softsensor.sensor.inputs.profile import InputProfile, learn_profile
 from softsensor.sensor.inputs.rescaling import Rescaling, converted, in_force, with_known_ranges
 from softsensor.sensor.lifecycle.model import Model, Trial
 from softsensor.sensor.records import BAD
 from softsensor.sensor.settings import MIN_LAB_RESULTS, SensorSettings, TagSettings
+from softsensor.sensor.words import is_word
 
 _FEW = 100  # lab results, below which a model since a change is tuned on its trial too
+_FAMILIAR = 3  # lab results, from which a category's level is learned
 _OTHER_UNITS = 1.5  # the least factor
 
 
@@ -75,11 +78,19 @@ def retrain(
 def _train(request: RetrainRequest, workers: Workers, progress: Progress | None) -> Model:
     """Tune on all but the latest lab results, then try the model on those."""
     settings, seed, first = request.settings, request.seed, request.previous is None
-    whole, options = request.window, tuning_options(settings)
+    category = _categories(request)
+    request = replace(request, window=_without_statuses(request.window, category))
+    whole = request.window
     seen, held_out = whole[: -request.held_out], whole.latest(request.held_out)
 
+    def tuned_on(window: TrainingData, report: Progress | None) -> Hyperparameters:
+        levels = _levels(window, category)
+        known = {tag: own[np.isfinite(own)] for tag, own in enumerate(levels.T) if category[tag]}
+        options = replace(tuning_options(settings), levels=known)
+        return tune(window, options, seed, workers, request.previous, report)
+
     def blend_of(window: TrainingData, report: Progress | None = None) -> Blend:
-        tuned = tune(window, options, seed, workers, request.previous, report)
+        tuned = tuned_on(window, report)
         return Blend(tuned, _examples(tuned, window))
 
     def tried(scope: Scope, report: Progress | None = None) -> tuple[Hyperparameters, Trial]:
@@ -106,9 +117,11 @@ def _train(request: RetrainRequest, workers: Workers, progress: Progress | None)
     window = _within(whole, scope)
     if first or (scope.start > -np.inf and len(window.values) < _FEW):
         # There is no champion to beat, or too few results to do without those that were held out.
-        tuned = tune(window, options, seed, workers, request.previous, stage(progress, 0.5, 1))
+        tuned = tuned_on(window, stage(progress, 0.5, 1))
     scales = [in_force(request.rescalings, tag, np.inf).scale for tag in settings.inputs]
     gains = zip(tuned.effects, scales, strict=True)
+    profile = _profile(request, scope.start, trial)
+    levels = _levels(window[window.sampled <= tuned.until], category)
     return Model(
         version=0,
         settings=settings,
@@ -116,13 +129,35 @@ def _train(request: RetrainRequest, workers: Workers, progress: Progress | None)
         period=window.period,
         seed=seed,
         tuned=replace(tuned, effects=[replace(one, gain=one.gain / by) for one, by in gains]),
-        profile=_profile(request, scope.start, trial),
+        profile=replace(profile, limits=replace(profile.limits, category=category, levels=levels)),
         trial=trial,
         window=(float(np.min(window.sampled)), float(np.max(window.sampled))),
         lab_results=len(window.values),
         examples=_examples(tuned, window),
         scope=scope,
     )
+
+
+def _categories(request: RetrainRequest) -> Bools:
+    """Which inputs are categories, now that the settings or the latest rows may have changed."""
+    if request.raw is None:
+        return request.profile.limits.category
+    return find_categories(request.raw.values, request.profile.limits, request.settings)
+
+
+def _without_statuses(window: TrainingData, category: Bools) -> TrainingData:
+    """A tag that gave only words before its first numbers was dead then, and has no past there."""
+    values = window.rows.values
+    if not (status := is_word(values) & ~category).any():
+        return window
+    typical = np.where(status, 0, values).sum(axis=0) / np.maximum((~status).sum(axis=0), 1)
+    return replace(window, rows=Rows(window.rows.times, np.where(status, typical, values)))
+
+
+def _levels(window: TrainingData, category: Bools) -> Floats:
+    """(MOST_LEVELS, inputs) each category's readings that enough lab results have gone with."""
+    readings = np.where(category, window.at_samples(), np.nan)
+    return np.column_stack([commonest(column, _FAMILIAR) for column in readings.T])
 
 
 def _examples(tuned: Hyperparameters, window: TrainingData) -> Examples:

@@ -12,7 +12,8 @@ from softsensor.sensor.records import LabEntry
 COVERAGE = 0.9
 INTERVAL_RESULTS = 100
 """The latest errors that set the width."""
-STRETCH_GAIN = 0.05
+_FEW, _PULL = 6, 0.3
+STRETCH_GAIN = 0.03
 STRETCH_LIMITS = (-0.7, 1.5)
 
 
@@ -43,3 +44,10 @@ def half_width(errors: Floats) -> float:
     """The conformal quantile: a new error like these falls within it nine times in ten."""
     rank = min(ceil((len(errors) + 1) * COVERAGE), len(errors))
     return float(np.sort(np.abs(errors))[rank - 1])
+
+
+def lately(errors: Floats) -> float:
+    """The factor on the width, for the size of the last few errors beside those before."""
+    sizes = np.abs(errors[::-1][:INTERVAL_RESULTS])
+    few, usual = np.average(sizes, weights=np.exp(-np.arange(len(sizes)) / _FEW)), sizes.mean()
+    return float(np.sqrt(1 - _PULL + _PULL * (few / usual) ** 2)) if usual else 1.0

@@ -10,8 +10,8 @@ from softsensor.arrays import Floats
 from softsensor.models.comparison import beats, rms
 from softsensor.models.metrics import hit_rate, mae
 from softsensor.sensor.history.ledger import Ledger
-from softsensor.sensor.history.outliers import SURPRISE
-from softsensor.sensor.monitoring.intervals import INTERVAL_RESULTS, Calibration, half_width
+from softsensor.sensor.history.outliers import EXCUSED, SURPRISE
+from softsensor.sensor.monitoring.intervals import INTERVAL_RESULTS, Calibration, half_width, lately
 from softsensor.sensor.records import LEARNABLE, LEARNED, LabEntry, LabState, Reason, errors_of
 
 RECENT = 30
@@ -25,6 +25,7 @@ _EVIDENCE_NEEDED = 6.0
 _ALIEN = 10.0  # spans of the recent results
 _CEILING = 2.0
 _HELD = 12  # results in a row inside the interval, which show that it has caught up with drift
+_GROWN = 2.5  # times their earlier size, at which drifting errors make an estimate uncertain
 _CALM = 20  # the latest errors, of which the largest limits the interval
 
 
@@ -32,15 +33,18 @@ _CALM = 20  # the latest errors, of which the largest limits the interval
 class Performance:
     """The defaults are those of a sensor with no model."""
 
-    half_width: float = np.nan
+    half_width: float = np.nan  # for an estimate whose error is expected to be as usual
+    lately: float = 1.0  # the factor on that, for the size of the last few errors
     usual_width: float = np.nan  # the median of the half-widths that were published
     narrow_width: float = np.nan  # their lowest fifth's, over a longer time
     surprise: float = inf  # an error beyond this is not believed at once
     drift: float | None = None  # of the errors; 1 is the alarm level
     changed_at: float | None = None  # set while drift is confirmed
     reasons: tuple[Reason, ...] = ()
+    notes: tuple[Reason, ...] = ()
     last_heard: float = -inf  # from the lab
     lab_interval: float = inf
+    lab_delay: float = 0.0
     patience: float = inf  # how long after the last result the next is overdue
     compared: int = 0  # the lab results behind the figures below
     rmse: float | None = None
@@ -49,6 +53,11 @@ class Performance:
     hit_rate: float | None = None
     coverage: float | None = None
     last_lab_rmse: float | None = None
+
+    @property
+    def has_suffered(self) -> bool:
+        """Whether the errors are far from what they were at their best."""
+        return bool(self.reasons) or self.half_width > _GROWN * self.narrow_width
 
 
 def _judged(ledger: Ledger, count: int) -> list[LabEntry]:
@@ -73,7 +82,8 @@ def measure(
     """Judge the champion by the ledger. It `took_over` then, and learns the results `since`."""
     entries = _judged(ledger, REFERENCE_RESULTS + RECENT)
     errors, sampled = errors_of(entries), np.array([entry.sampled for entry in entries])
-    pool = np.append(state.trial, errors[sampled > (state.since or -inf)])
+    scales, counted = np.array([entry.scale for entry in entries]), sampled > (state.since or -inf)
+    pool = np.append(state.trial, errors[counted] / scales[counted].clip(max=EXCUSED))
     typical = half_width(pool[-INTERVAL_RESULTS:])
     # Old misses must not keep the interval wide, once no recent error comes anywhere near it.
     calm = 2 * np.abs(pool[-_CALM:]).max() if len(pool) > _CALM else inf
@@ -100,19 +110,27 @@ def measure(
     last = next(ledger.before(inf, *LEARNABLE, LabState.UNUSABLE), None)
     unjoined = last.value if last and last is not latest and len(values) >= MIN_REFERENCE else None
     alien = unjoined is not None and abs(unjoined - values.mean()) > _ALIEN * np.ptp(values)
-    far_off = own > 0 and abs(errors[-1]) > 2 * max(width, typical)
-    drifted = changed_at is not None and not all(covered[-_HELD:])
+    far_off = own > 0 and abs(errors[-1]) > 2 * max(width, typical) * np.clip(
+        scales[-1], 1, EXCUSED
+    )
+    drifted = changed_at is not None and not all(entry.agrees for entry in entries[-_HELD:])
+    losing = beats(held[counts], ours[counts], margin=0.2, standard_errors=2.5)
+    # How large the latest errors are beside the earlier ones.
+    earlier = pool[: -max(int((sampled >= (changed_at or inf)).sum()), _HELD)]
+    grown = rms(pool[-_HELD:]) / (rms(earlier[-REFERENCE_RESULTS:]) or inf) if len(earlier) else inf
+    notes = {Reason.LAB_DISAGREES: drifted, Reason.LOSING: losing}
     warnings = {
         Reason.LAB_SUSPECT: latest is not None and latest.state is LabState.SUSPECT,
         Reason.LAB_PROVISIONAL: ledger.counts[LabState.PROVISIONAL] > 0,
-        Reason.LAB_DISAGREES: drifted or far_off or alien,
-        Reason.LOSING: beats(held[counts], ours[counts], margin=0.2, standard_errors=2.5),
+        Reason.LAB_DISAGREES: (drifted and grown > _GROWN) or far_off or alien,
+        Reason.LOSING: losing and grown > 1,
     }
 
     heard = np.unique([entry.used_from for entry in islice(ledger.before(), 50)])
     gaps = np.sort(np.diff(heard)) if len(heard) > 2 else np.full(2, inf)
     return Performance(
         half_width=width,
+        lately=lately(pool),
         usual_width=float(np.median(widths[-USUAL_RESULTS:])) if entries else np.nan,
         narrow_width=float(np.quantile(longer, 0.2)) if entries else np.nan,
         # A target that often spikes has shown that large errors can be real.
@@ -120,8 +138,10 @@ def measure(
         drift=drift,
         changed_at=changed_at,
         reasons=tuple(reason for reason, raised in warnings.items() if raised),
+        notes=tuple(reason for reason, raised in notes.items() if raised),
         last_heard=heard[-1] if len(heard) else -inf,
         lab_interval=float(gaps[len(gaps) // 2]),
+        lab_delay=float(np.median([e.used_from - e.sampled for e in recent])) if recent else 0.0,
         # The longest gap but one, so that a lab that rests at weekends is not overdue.
         patience=max(3 * gaps[len(gaps) // 2], 1.5 * gaps[-2]),
         compared=len(recent),
