@@ -36,15 +36,13 @@ class NoveltyModel:
     def shares(self, moves: Floats) -> Bools:
         """Whether the other tags' moves account for at least half of each tag's."""
         z = moves / self.scale * self.known
-        own = z @ self.precision / self.precision.diagonal()
-        shared: Bools = np.abs(own) < 0.5 * np.abs(z)
+        shared: Bools = np.abs(self._unexplained(z)) < 0.5 * np.abs(z)
         return shared
 
     def discord(self, values: Floats) -> Floats:
         """Each row's SPE over its limit: how far its readings are from moving together."""
-        spe: Floats = (np.nan_to_num(self.standardise(values)) @ self.axes) ** 2 @ self.weights[
-            :, 1
-        ]
+        scores = np.nan_to_num(self.standardise(values)) @ self.axes
+        spe: Floats = scores**2 @ self.weights[:, 1]
         return spe
 
     def oddness(self, values: Floats) -> Floats:
@@ -53,8 +51,12 @@ class NoveltyModel:
         It is in standard deviations.
         """
         z = self.standardise(values)
-        own: Floats = (z @ self.precision / self.precision.diagonal()) ** 2
-        return np.maximum(own, self.outside(values) * z**2 / 4)
+        return np.maximum(self._unexplained(z) ** 2, self.outside(values) * z**2 / 4)
+
+    def _unexplained(self, z: Floats) -> Floats:
+        """The part of each standardised value that the other tags do not account for."""
+        own: Floats = z @ self.precision / self.precision.diagonal()
+        return own
 
     def blame(self, values: Floats, measured: Bools) -> Bools:
         """The `measured` tags that make each row unfamiliar.
